@@ -1,0 +1,1 @@
+"""Back ends turn a plan into machine code and run it."""

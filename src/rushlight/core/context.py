@@ -1,0 +1,48 @@
+"""What each thread is in the middle of: its gradient mode, its trace, and the work that it has put off."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import ref
+
+from rushlight.graph.node import Node
+
+if TYPE_CHECKING:
+    from rushlight.core.storage import Storage
+    from rushlight.core.trace import Trace
+
+
+class Context(threading.local):
+    def __init__(self) -> None:
+        self.grad_enabled = True
+        self.trace: Trace | None = None
+        self.pending: list[ref[Storage]] = []  # storages that were given a pending node
+        self.journal: list[tuple[ref[Storage], Node]] = []  # writes not yet computed, with what each replaced
+        self.checks: list[Node] = []  # conditions that must hold before anything is committed
+        self.imported_bytes = 0  # data brought in since the last evaluation, which pending nodes may keep alive
+        self.backwards = 0  # backward passes since the last evaluation
+        self.in_transaction = 0
+
+
+context = Context()
+_PACKAGE = str(Path(__file__).parent.parent)
+
+
+def user_line() -> str:
+    """The innermost line on the stack that is not the library's own."""
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+
+
+def forbid_tracing(action: str) -> None:
+    """Refuse an action that could not be repeated when a compiled function runs without its Python code."""
+    if context.trace is not None:
+        raise RuntimeError(
+            f"{action} inside a compiled function is not possible ({user_line()}): its Python code does not run "
+            "on later calls. Move this outside the function, and return the tensors that you need."
+        )

@@ -1,0 +1,136 @@
+"""Tensor code that is traced once and then recorded as a single call, which makes the graph cheap to build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
+
+from rushlight.core import trees
+from rushlight.core.context import context
+from rushlight.core.tape import Bundle, Port, Step, Taped, walk
+from rushlight.core.tensor import Tensor, wrap
+from rushlight.core.trace import Trace, placeholder, tracing
+from rushlight.graph.dtypes import bool_
+from rushlight.graph.node import Node
+from rushlight.graph.program import CALL, INPUTS, PICK, Body, Program, linearise
+
+F = TypeVar("F", bound=Callable[..., Any])
+MAX_SIGNATURES = 512
+
+
+class Traced:
+    """A function of placeholders, with the tape that its derivatives are made from."""
+
+    def __init__(self, name: str, inputs: Sequence[Taped], outputs: Sequence[Taped]) -> None:
+        self.inputs = inputs
+        self.outputs = outputs
+        numbers, lines, _ = linearise([value.node for value in (*inputs, *outputs)])
+        # Leaves beyond the inputs are data that the function made for itself.
+        self.constants = [node for node in numbers if node.op in INPUTS][len(inputs) :]
+        program = Program(tuple(lines), tuple(numbers[value.node] for value in outputs))
+        self.body = Body(name, program, [(value.shape, value.dtype) for value in outputs])
+        self.derivatives: dict[tuple[int, ...], tuple[Traced, list[int]]] = {}
+
+    def __call__(self, nodes: list[Node], edges: Sequence[Step | None]) -> list[tuple[Node, Step | None]]:
+        call = Node(CALL, nodes + self.constants, self.body, (), bool_)
+        results = [Node(PICK, (call,), position, *result) for position, result in enumerate(self.body.results)]
+        if not any(edges):
+            return [(node, None) for node in results]
+        step = CallStep(edges)
+        step.args, step.attrs = nodes, self
+        return [
+            (node, output.edge and Port(step, position))
+            for position, (node, output) in enumerate(zip(results, self.outputs))
+        ]
+
+    def derivative(self, given: tuple[int, ...]) -> tuple[Traced, list[int]]:
+        """The function from the inputs and the gradients of the `given` outputs to the gradients of some inputs.
+
+        It repeats what it needs of the forward pass, which the compiler merges with the first when both are pending.
+        """
+        if given not in self.derivatives:
+            seeds = [Taped(placeholder(self.outputs[position].node), Step()) for position in given]
+            starts = [(cast(Step, self.outputs[position].edge), seed) for position, seed in zip(given, seeds)]
+            leaves = {value.edge: position for position, value in enumerate(self.inputs) if value.edge is not None}
+            with tracing(Trace(fixes_numbers=True)):
+                found = walk(starts, record=True, retain=True, wanted=leaves)
+            traced = Traced(f"{self.body.name}_backward", [*self.inputs, *seeds], list(found.values()))
+            self.derivatives[given] = traced, [leaves[leaf] for leaf in found]
+        return self.derivatives[given]
+
+
+class CallStep(Step):
+    __slots__ = ()
+
+    def name(self) -> str:
+        return f"{self.attrs.body.name.title().replace('_', '')}Backward"
+
+    def backward(self, grad: Bundle, record: bool) -> Sequence[Any]:
+        given = tuple(sorted(grad))
+        traced, receivers = self.attrs.derivative(given)
+        values = [*self.saved_args(record), *[grad[position] for position in given]]
+        grads: list[Any] = [None] * len(self.edges)
+        if record:
+            results = traced([value.node for value in values], [value.edge for value in values])
+        else:
+            results = traced(values, ())
+        for position, (node, edge) in zip(receivers, results):
+            grads[position] = Taped(node, edge) if record else node
+        return grads
+
+
+class _Entry(NamedTuple):
+    traced: Traced
+    result: trees.Structure
+    written: list[int]  # the arguments that the function changes in place; their new values are the first outputs
+
+
+def _about(tensor: Tensor) -> object:
+    return tensor._shape, tensor.dtype, context.grad_enabled and tensor._tape() is not None
+
+
+def _trace(function: Callable[..., Any], signature: trees.Structure, tensors: list[Tensor]) -> _Entry:
+    trace = Trace(fixes_numbers=True)
+    inputs = [Taped(placeholder(tensor), Step() if context.grad_enabled and tensor._tape() else None) for tensor in tensors]
+    with tracing(trace):
+        stand_ins = [wrap(value.node, value.edge) for value in inputs]
+        args, kwargs = trees.unflatten(signature, iter(stand_ins))
+        results: list[Tensor] = []
+        structure = trees.flatten(function(*args, **kwargs), results)
+        written = [at for at, tensor in enumerate(stand_ins) if tensor._read() is not inputs[at].node]
+        outputs = [Taped(tensor._read(), tensor._tape()) for tensor in [stand_ins[at] for at in written] + results]
+    if trace.inputs or trace.writes or trace.lives or trace.guards or trace.checks or not trace.reusable:
+        raise RuntimeError(f"{function.__name__} is fused, so it may depend on nothing but its arguments.")
+    return _Entry(Traced(function.__name__.strip("_"), inputs, outputs), structure, written)
+
+
+def fused(function: F) -> F:
+    """Record each call of `function` as one node. The compiler still sees inside it, and derivatives still work.
+
+    It may depend only on its arguments: tensors, hashable Python values, and tuples, lists and dictionaries of them.
+    Each new Python value is traced again, so pass one that changes, such as a learning rate, as a tensor. It may
+    change its arguments in place. It draws no random numbers, and its results alias nothing.
+    """
+    entries: dict[object, _Entry] = {}
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        tensors: list[Tensor] = []
+        signature = trees.flatten((args, kwargs), tensors, _about)
+        entry = entries.get(signature)
+        if entry is None:
+            if len(entries) >= MAX_SIGNATURES:
+                entries.clear()
+            entry = entries[signature] = _trace(function, signature, tensors)
+        edges = [tensor._edge for tensor in tensors] if context.grad_enabled else ()
+        values = entry.traced([tensor._read() for tensor in tensors], edges)
+        for position, (node, edge) in zip(entry.written, values):
+            target = tensors[position]
+            if edge is None and target._view is None:
+                target._storage.write(node)
+            else:
+                target._write(wrap(node, edge))
+        return trees.unflatten(entry.result, iter([wrap(*value) for value in values[len(entry.written) :]]))
+
+    return cast(F, call)

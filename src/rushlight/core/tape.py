@@ -1,0 +1,175 @@
+"""The gradient tape: which operations made a tensor, and the walk back through them.
+
+The tape is apart from the value graph. Computing or merging nodes never changes it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from heapq import heappop, heappush
+from typing import Any
+
+from rushlight.graph.node import ARGS, RESULT, Node, Op, Saved, Value
+
+_serials = itertools.count(0, -1)  # later steps sort first
+
+
+class Step(Saved):
+    """One recorded operation, or a leaf when it has no edges. An edge is the step that made an argument."""
+
+    __slots__ = ("edges", "hooks", "op", "owner", "serial")
+
+    def __init__(self, edges: Sequence[Step | None] = ()) -> None:
+        self.edges = edges
+        self.serial = next(_serials)
+        self.hooks: dict[Any, Callable[[Any], Any]] | None = None  # each maps a gradient to a gradient
+        self.owner: Any = None  # a weak reference to the tensor whose .grad takes this step's gradient
+        self.args = self.result = None
+
+    def name(self) -> str:
+        return "AccumulateGrad"
+
+    def backward(self, grad: Any, record: bool) -> Sequence[Any]:
+        """One gradient or None for each edge. With `record`, gradients are Taped; otherwise they are Nodes."""
+        return ()
+
+    def saved_args(self, record: bool) -> Sequence[Any]:
+        if self.args is None:
+            raise RuntimeError(
+                f"Trying to backward through the graph a second time: {self.name()} has already freed the values "
+                "that it saved. Pass retain_graph=True to the first backward(), or detach() what comes from an "
+                "earlier step, such as a recurrent state."
+            )
+        return [Taped(*pair) for pair in zip(self.args, self.edges)] if record else self.args
+
+    def release(self) -> None:
+        self.args = self.result = None
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+class Primitive(Step):
+    __slots__ = ()
+    op: Op
+
+    def name(self) -> str:
+        return f"{self.op.name.title().replace('_', '')}Backward"
+
+    def backward(self, grad: Any, record: bool) -> Sequence[Any]:
+        saved: Saved = self
+        op = self.op
+        if op.keeps:
+            args = self.saved_args(record)
+            if record:
+                saved = Saved()
+                saved.args, saved.attrs, saved.shapes = args, self.attrs, self.shapes
+                saved.result = Taped(self.result, self) if op.keeps & RESULT else None
+        return [None if edge is None else op.derivative(saved, grad, index) for index, edge in enumerate(self.edges)]
+
+
+def step_for(node: Node, edges: Sequence[Step | None]) -> Step | None:
+    """Record the operation that just made `node`, unless its result can have no gradient."""
+    if not node.dtype.is_floating_point:
+        return None
+    step = Primitive(edges)
+    op = step.op = node.op
+    step.attrs = node.attrs
+    step.shapes = [arg.shape for arg in node.args]
+    if op.keeps:
+        # A list of its own: evaluation finds what the tape holds by counting references to each node.
+        step.args = [*node.args] if op.keeps & ARGS else ()
+        step.result = node if op.keeps & RESULT else None
+    return step
+
+
+class Bundle(dict[int, Any]):
+    """The gradients of a step with several results, by result."""
+
+    def __add__(self, other: Bundle) -> Bundle:
+        return Bundle(self | other)
+
+
+class Port(Step):
+    """One result of a step that has several. That step's backward receives a Bundle."""
+
+    __slots__ = ()
+
+    def __init__(self, source: Step, position: int) -> None:
+        super().__init__((source,))
+        self.attrs = position
+
+    def name(self) -> str:
+        return self.edges[0].name()  # type: ignore[union-attr]
+
+    def backward(self, grad: Any, record: bool) -> Sequence[Any]:
+        return (Bundle({self.attrs: grad}),)
+
+
+class Taped(Value):
+    """A node with its place on the tape. Operations on it are recorded."""
+
+    __slots__ = ("edge", "node")
+
+    def __init__(self, node: Node, edge: Step | None) -> None:
+        self.node = node
+        self.edge = edge
+        self.shape = node.shape
+        self.dtype = node.dtype
+
+    def apply(self, op: Op, args: Sequence[Taped], attrs: Any) -> Taped:
+        node = self.node.apply(op, [arg.node for arg in args], attrs)
+        edges = [arg.edge for arg in args]
+        return Taped(node, step_for(node, edges) if any(edges) else None)
+
+    def lift(self, node: Node) -> Taped:
+        return Taped(node, None)
+
+
+def walk(
+    seeds: Sequence[tuple[Step, Any]], *, record: bool, retain: bool, wanted: Collection[Step] | None = None
+) -> dict[Step, Any]:
+    """Carry gradients back from the seeds. Returns those of the wanted steps, or by default of all with an owner."""
+    useful = None if wanted is None else _leading_to(wanted, [step for step, _ in seeds])
+    grads: dict[Step, Any] = {}
+    queue: list[tuple[int, Step]] = []
+    found = {}
+    arrivals: Any = seeds
+    while True:
+        for edge, grad in arrivals:
+            if edge is None or grad is None or (useful is not None and edge not in useful):
+                continue
+            if edge in grads:
+                grads[edge] = grads[edge] + grad
+            else:
+                grads[edge] = grad
+                heappush(queue, (edge.serial, edge))
+        if not queue:
+            return found
+        step = heappop(queue)[1]  # every step that uses it is later, and so is done
+        grad = grads.pop(step)
+        if step.hooks:
+            for hook in list(step.hooks.values()):
+                grad = hook(grad)
+        if step.owner is not None if wanted is None else step in wanted:
+            found[step] = grad
+        arrivals = ()
+        if step.edges and (useful is None or any(edge in useful for edge in step.edges)):
+            arrivals = zip(step.edges, step.backward(grad, record))
+            if not retain:
+                step.release()
+
+
+def _leading_to(wanted: Collection[Step], starts: list[Step]) -> set[Step]:
+    seen, stack = set(starts), list(starts)
+    while stack:
+        for edge in stack.pop().edges:
+            if edge is not None and edge not in seen:
+                seen.add(edge)
+                stack.append(edge)
+    useful = set(wanted)
+    for step in sorted(seen, key=lambda step: -step.serial):
+        if any(edge in useful for edge in step.edges):
+            useful.add(step)
+    return useful

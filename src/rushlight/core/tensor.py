@@ -1,0 +1,327 @@
+"""The tensor: a storage, an optional chain of views of it, and a place on the tape.
+
+This file holds what the engine needs. The operations are in `functions`, and `methods` attaches them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any, Self
+from weakref import ref
+
+import numpy as np
+
+from rushlight.core.context import context
+from rushlight.core.data import alias, from_array, to_array
+from rushlight.core.evaluation import MAX_PENDING, computed, settle_if_large
+from rushlight.core.storage import Storage
+from rushlight.core.tape import Step, Taped, step_for
+from rushlight.graph.affine import Strides, dense
+from rushlight.graph.dtypes import DType, bool_
+from rushlight.graph.elementwise import IDENTITY, WHERE
+from rushlight.graph.node import DATA, Node, Op, Shape, V, constant
+from rushlight.graph.views import SLICE, View
+
+if TYPE_CHECKING:
+    from rushlight.core.methods import Methods
+else:
+    Methods = object
+
+Moves = tuple[tuple[View, Any], ...]
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Size(item) if isinstance(index, slice) else item
+
+    def __repr__(self) -> str:
+        return f"rushlight.Size({list(self)})"
+
+
+class Viewing:
+    """How a view reads its storage, and the tensor whose tape it follows (None after detach or under no_grad)."""
+
+    __slots__ = ("base", "moves", "seen", "sliced")
+
+    def __init__(self, moves: Moves, sliced: bool, base: Tensor | None) -> None:
+        self.moves = moves
+        self.sliced = sliced
+        self.base = base
+        self.seen = None if base is None else base._edge  # the base's edge when the view's was derived
+
+
+class Tensor(Methods):
+    """An n-dimensional array whose operations are recorded, and computed together when a value is needed."""
+
+    __slots__ = ("__dict__", "__weakref__", "_edge", "_grad", "_shape", "_storage", "_view", "dtype")
+    _storage: Storage
+    _view: Viewing | None
+    _edge: Step | None  # None where no gradient is required
+    _grad: Tensor | None
+    _shape: Shape
+    dtype: DType
+
+    rebindings = 0  # how often any tensor was given another storage, which outdates every trace
+
+    @property
+    def shape(self) -> Size:
+        return Size(self._shape)
+
+    # ---- the value
+
+    def _read(self) -> Node:
+        """The current value."""
+        trace, view = context.trace, self._view
+        if trace is not None:
+            trace.watch(self)
+            node = trace.read(self._storage)
+        else:
+            node = self._storage.node
+        if view is None:
+            return node
+        if view.sliced and node.op is DATA:
+            return self._read_in_place(view.moves)
+        return _follow(node, view.moves)
+
+    def _read_in_place(self, moves: Moves) -> Node:
+        """Slices of computed data become addresses, so that a new offset needs no new plan."""
+        node: Node | None = self._storage.node
+        for op, attrs in moves:
+            node = node and alias(node, op, attrs)
+        if node is not None:
+            return node
+        whole = self._storage.node
+        if whole.attrs[2] == dense(whole.shape) or context.trace is not None:
+            return _follow(whole, moves)
+        self._storage.node = from_array(to_array(whole), whole.dtype)  # a reshape needs it row-major
+        return self._read_in_place(moves)
+
+    def _array(self) -> np.ndarray:
+        """The computed value, read-only, in whatever layout it has."""
+        return to_array(computed(self._read()))
+
+    def _viewed(self, op: View, attrs: Any) -> Tensor:
+        """A view: it sees later writes to this tensor, and writes to it reach this tensor."""
+        view, tracked = self._view, context.grad_enabled
+        base = None if not tracked else self if view is None or view.base is None else view.base
+        moves = ((op, attrs),) if view is None else (*view.moves, (op, attrs))
+        edge = self._tape() if tracked else None
+        if edge is not None:
+            edge = op(Taped(_stand_in(self), edge), attrs=attrs).edge
+        elif context.trace is not None:
+            context.trace.watch(self)
+        viewing = Viewing(moves, op is SLICE or (view is not None and view.sliced), base)
+        return _assemble(self._storage, viewing, edge, op.shape(self._shape, attrs), self.dtype)
+
+    def _strides(self) -> Strides:
+        """The strides that this view would have over row-major storage. They decide whether a reshape aliases."""
+        shape = self._storage.node.shape
+        strides = dense(shape)
+        for op, attrs in self._view.moves if self._view else ():
+            layout, shape = op.layout(shape, strides, attrs), op.shape(shape, attrs)
+            strides = dense(shape) if layout is None else layout[1]
+        return strides
+
+    def _write(self, value: Tensor) -> Self:
+        """Take `value`, which has this tensor's shape and type, in place."""
+        view = self._view
+        base = self if view is None or view.base is None else view.base
+        node = value._read()
+        if context.grad_enabled and (base._edge is not None or value._tape() is not None):
+            node = base._record_write(self, Taped(node, value._tape()))
+            view = base._view
+        if view is not None:
+            node = _write_through(self._storage.read(), view.moves, node)
+        self._storage.write(node)
+        if len(context.pending) > MAX_PENDING:
+            settle_if_large()
+        return self
+
+    def _record_write(self, target: Tensor, value: Taped) -> Node:
+        """Put a write to `target`, which is this tensor or a view of it, on the tape. Returns the new value."""
+        old = self._edge
+        if old is not None and not old.edges:
+            raise RuntimeError(
+                "A leaf tensor that requires grad is being used in an in-place operation. "
+                "To update a parameter, do it inside `with rushlight.no_grad():`."
+            )
+        before = Taped(self._read(), old)
+        after = _write_through(before, target._moves_from(self), value)
+        if after.edge is None:  # still on the tape, with a gradient of zero
+            after = WHERE(after.lift(constant(True, bool_)), after, before)
+        elif after is value:  # a step of its own, apart from the source's hooks
+            after = IDENTITY(after)
+        self._edge = after.edge
+        if old is not None and after.edge is not None:
+            after.edge.owner, old.owner = old.owner, None
+        return after.node
+
+    def _moves_from(self, base: Tensor) -> Moves:
+        return self._view.moves[len(base._view.moves) if base._view else 0 :] if self._view else ()
+
+    def detach(self) -> Tensor:
+        """The same values, shared with this tensor, off the tape."""
+        if context.trace is not None:
+            context.trace.watch(self)
+        view = self._view and Viewing(self._view.moves, self._view.sliced, None)
+        return _assemble(self._storage, view, None, self._shape, self.dtype)
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if not isinstance(value, Tensor):
+            raise TypeError(f".data takes a tensor, not {type(value).__name__}.")
+        if self._edge is not None and not value.dtype.is_floating_point:
+            raise RuntimeError(f"A tensor that requires grad cannot take {value.dtype} data.")
+        if value._storage is self._storage and value._view is None and self._view is None:
+            return  # `p.data -= step` has already written
+        if context.trace is not None:
+            context.trace.reusable = False
+        Tensor.rebindings += 1
+        self._become(value.detach(), self._edge)
+
+    def _become(self, other: Tensor, edge: Step | None) -> None:
+        self._storage, self._view, self._edge = other._storage, other._view, edge
+        self._shape, self.dtype = other._shape, other.dtype
+
+    # ---- the tape
+
+    def _tape(self) -> Step | None:
+        """The step that made this tensor. A view's is derived again after an in-place change to its base."""
+        view = self._view
+        if view is not None and (base := view.base) is not None and view.seen is not base._edge:
+            view.seen = base._edge
+            self._edge = _follow(Taped(_stand_in(base), base._edge), self._moves_from(base)).edge
+        return self._edge
+
+    @property
+    def requires_grad(self) -> bool:
+        if context.trace is not None:
+            context.trace.watch(self)
+        return self._tape() is not None
+
+    @requires_grad.setter
+    def requires_grad(self, required: bool) -> None:
+        edge = self._tape()
+        if bool(required) == (edge is not None):
+            return
+        if edge is not None and edge.edges:
+            raise RuntimeError("Only a leaf tensor's requires_grad can change. Use detach() to leave the tape.")
+        if not self.dtype.is_floating_point:
+            raise RuntimeError(f"Only floating-point tensors can require gradients, not {self.dtype}.")
+        if context.trace is not None and self._storage not in context.trace.created:
+            context.trace.reusable = False
+        if self._view is not None:
+            self._view = Viewing(self._view.moves, self._view.sliced, None)
+        self._edge = Step() if required else None
+        if self._edge is not None:
+            self._edge.owner = ref(self)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def grad_fn(self) -> Step | None:
+        edge = self._tape()
+        return edge if edge is not None and edge.edges else None
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        trace = context.trace
+        return self._grad if trace is None else trace.read_grad(self)
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        if value is not None:
+            if not isinstance(value, Tensor):
+                raise TypeError(f".grad takes a tensor or None, not {type(value).__name__}.")
+            if value._shape != self._shape or value.dtype is not self.dtype:
+                raise RuntimeError(
+                    f"A gradient of {value.dtype} and shape {value._shape} does not fit "
+                    f"a tensor of {self.dtype} and shape {self._shape}."
+                )
+        trace = context.trace
+        if trace is None:
+            self._grad = value
+        else:
+            trace.write_grad(self, value)
+
+
+def _assemble(storage: Storage, view: Viewing | None, edge: Step | None, shape: Shape, dtype: DType) -> Tensor:
+    tensor = object.__new__(Tensor)
+    tensor._storage = storage
+    tensor._view = view
+    tensor._edge = edge
+    tensor._grad = None
+    tensor._shape = shape
+    tensor.dtype = dtype
+    return tensor
+
+
+def _stand_in(tensor: Tensor) -> Node:
+    """Enough of a node to record a view's step, which keeps no values."""
+    return Node(DATA, (), None, tensor._shape, tensor.dtype)
+
+
+def _follow(value: V, moves: Moves) -> V:
+    for op, attrs in moves:
+        value = value.apply(op, (value,), attrs)
+    return value
+
+
+def _write_through(whole: V, moves: Moves, value: V) -> V:
+    sources = [whole]
+    for move in moves[:-1]:
+        sources.append(_follow(sources[-1], (move,)))
+    for source, (op, attrs) in reversed(list(zip(sources, moves))):
+        value = op.write(source, value, attrs)
+    return value
+
+
+def wrap(node: Node, edge: Step | None = None) -> Tensor:
+    """A new tensor that holds `node`."""
+    tensor = _assemble(Storage(node), None, edge, node.shape, node.dtype)
+    settle_if_large()
+    return tensor
+
+
+def record(op: Op, args: Sequence[Tensor | Node], attrs: Any = None) -> Tensor:
+    """Apply a primitive and put it on the tape. The caller has checked shapes and types; a Node has no gradient."""
+    nodes = []
+    edges: list[Step | None] = []
+    for arg in args:
+        if isinstance(arg, Node):
+            nodes.append(arg)
+            edges.append(None)
+        else:
+            nodes.append(arg._read())
+            edges.append(arg._edge if arg._view is None else arg._tape())
+    shape, dtype = op.infer(nodes, attrs)
+    node = Node(op, nodes, attrs, shape, dtype)
+    return wrap(node, step_for(node, edges) if context.grad_enabled and any(edges) else None)
+
+
+def taped(tensor: Tensor) -> Taped:
+    """The tensor as a graph value whose operations are recorded, if gradients are enabled."""
+    return Taped(tensor._read(), tensor._tape() if context.grad_enabled else None)
+
+
+def from_value(value: Node | Taped) -> Tensor:
+    return wrap(value) if isinstance(value, Node) else wrap(value.node, value.edge)

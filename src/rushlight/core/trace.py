@@ -1,0 +1,132 @@
+"""Running Python code on placeholders, while noting what it takes from outside and what it changes there.
+
+A trace changes nothing outside itself. Library code that depends on Python state declares it through `guard`,
+`live` and `side_effect`, which cost almost nothing when no trace is running.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from rushlight.core.context import context
+from rushlight.core.data import fresh_number
+from rushlight.core.storage import Storage
+from rushlight.core.tape import Step
+from rushlight.core.tensor import Tensor, wrap
+from rushlight.graph.dtypes import DType, float64
+from rushlight.graph.elementwise import CHECK, Failure
+from rushlight.graph.node import PLACEHOLDER, Node, Number
+
+T = TypeVar("T")
+
+
+def placeholder(like: Tensor | Node) -> Node:
+    return PLACEHOLDER.make(like._shape if isinstance(like, Tensor) else like.shape, like.dtype)
+
+
+class Trace:
+    """One run of a function. Storages made during it are its own; all others are read and written in an overlay."""
+
+    def __init__(self, fixes_numbers: bool) -> None:
+        self.fixes_numbers = fixes_numbers  # whether Python numbers become part of the graph
+        self.reusable = True
+        self.ran_backward = False
+        self.created: WeakSet[Storage] = WeakSet()
+        self.inputs: dict[Storage, Node] = {}  # the placeholder for each outside storage
+        self.writes: dict[Storage, Node] = {}
+        self.lives: list[tuple[Node, Callable[[], Number], Node]] = []  # placeholder, getter, the value this time
+        self.guards: list[tuple[Callable[[], Any], Any]] = []
+        self.watched: dict[int, tuple[Tensor, Step | None]] = {}  # outside tensors, with their edges
+        self.old_grads: dict[int, tuple[Tensor, Tensor | None]] = {}  # stand-ins for gradients that were read first
+        self.grads: dict[int, tuple[Tensor, Tensor | None]] = {}
+        self.checks: list[Node] = []
+
+    def watch(self, tensor: Tensor) -> None:
+        if tensor._storage not in self.created and id(tensor) not in self.watched:
+            base = tensor._view and tensor._view.base
+            tensor = tensor if base is None else base
+            self.watched.setdefault(id(tensor), (tensor, tensor._edge))
+
+    def read(self, storage: Storage) -> Node:
+        if storage in self.created:
+            return storage.node
+        if storage in self.writes:
+            return self.writes[storage]
+        if storage not in self.inputs:
+            self.inputs[storage] = placeholder(storage.node)
+        return self.inputs[storage]
+
+    def write(self, storage: Storage, node: Node) -> None:
+        if storage in self.created:
+            storage.node = node
+        else:
+            self.writes[storage] = node
+
+    def read_grad(self, tensor: Tensor) -> Tensor | None:
+        if tensor._storage in self.created:
+            return tensor._grad
+        if id(tensor) not in self.grads:
+            stand_in = None if tensor._grad is None else wrap(placeholder(tensor))
+            self.old_grads[id(tensor)] = self.grads[id(tensor)] = tensor, stand_in
+        return self.grads[id(tensor)][1]
+
+    def write_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
+        if tensor._storage in self.created:
+            tensor._grad = grad
+        else:
+            self.grads[id(tensor)] = tensor, grad
+
+
+@contextmanager
+def tracing(trace: Trace | None) -> Iterator[None]:
+    outer, context.trace = context.trace, trace
+    try:
+        yield
+    finally:
+        context.trace = outer
+
+
+def untraced() -> Any:
+    """A block that runs for real even inside a trace: for state that is made on first use and then kept."""
+    return tracing(None)
+
+
+def is_tracing() -> bool:
+    return context.trace is not None
+
+
+def guard(getter: Callable[[], T]) -> T:
+    """`getter()`. A compiled function is traced again when this no longer equals what it was."""
+    value = getter()
+    if context.trace is not None:
+        context.trace.guards.append((getter, value))
+    return value
+
+
+def live(getter: Callable[[], Number], dtype: DType = float64) -> Tensor:
+    """`getter()` as a scalar tensor. A compiled function calls the getter again each time it runs, in order."""
+    node = fresh_number(getter(), dtype)
+    if context.trace is None:
+        return wrap(node)
+    stand_in = placeholder(node)
+    context.trace.lives.append((stand_in, getter, node))
+    return wrap(stand_in)
+
+
+def side_effect() -> None:
+    """Declare a change to Python state. A compiled function that makes one runs its Python code every time."""
+    if context.trace is not None:
+        context.trace.reusable = False
+
+
+def require(condition: Tensor, error: type[Exception], message: str, value: Tensor | None = None) -> None:
+    """Raise by the next read or optimizer step unless all of a boolean tensor holds; that step then changes nothing.
+
+    `{}` in the message stands for an element of `value` where the condition fails.
+    """
+    ok = condition._read()
+    node = CHECK(ok, ok if value is None else value._read(), attrs=Failure(error, message))
+    (context.checks if context.trace is None else context.trace.checks).append(node)

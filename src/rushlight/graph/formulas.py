@@ -1,0 +1,179 @@
+"""Elementary functions as branch-free arithmetic, for float32 and float64. LLVM's own would call scalar libm."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rushlight.graph.dtypes import DType, float32, float64, int32, int64
+from rushlight.graph.lanes import Lanes
+
+
+class Format(NamedTuple):
+    """A floating-point format, and the length of each series that reaches its precision."""
+
+    integer: DType
+    mantissa: int
+    bias: int
+    exp_terms: int
+    log_terms: int
+    sine_terms: int
+    fitted_terms: int
+
+
+FORMATS = {float32: Format(int32, 23, 127, 7, 5, 6, 9), float64: Format(int64, 52, 1023, 13, 11, 11, 20)}
+LN2_HIGH = 355 / 512  # few bits, so that its product with an exponent is exact
+LN2_LOW = -2.1219444005469058e-4
+PI_LOW = 1.2246467991473532e-16  # π less its nearest float64
+
+
+def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    total = x.literal(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.fma(x, coefficient)
+    return total
+
+
+def fitted(x: Lanes, function: Callable[[float], float], low: float, high: float) -> Lanes:
+    """A smooth function on [low, high], by interpolation at Chebyshev points."""
+    middle, radius = (high + low) / 2, (high - low) / 2
+    chebyshev = np.polynomial.chebyshev
+    series = chebyshev.chebinterpolate(
+        np.vectorize(lambda u: function(middle + radius * u)), FORMATS[x.dtype].fitted_terms
+    )
+    return polynomial(x.fma(1 / radius, -middle / radius), chebyshev.cheb2poly(series).tolist())
+
+
+def _exp_parts(x: Lanes, halved: bool) -> tuple[Lanes, Lanes]:
+    """(e^r - 1, 2^n) where x = n ln 2 + r. `halved` gives 2^(n-1), which stays finite up to the overflow of e^x."""
+    form = FORMATS[x.dtype]
+    magic = 1.5 * 2.0**form.mantissa  # adding it leaves the nearest integer in the low bits
+    shifted = x.fma(1 / math.log(2), magic)
+    n = shifted - magic
+    r = n.fma(-LN2_LOW, n.fma(-LN2_HIGH, x))
+    series = polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
+    scale = (shifted.reinterpret(form.integer) + (form.bias - halved)) << form.mantissa
+    return (r * r).fma(series, r), scale.reinterpret(x.dtype)
+
+
+def _exp_range(x: Lanes) -> Lanes:
+    bias = FORMATS[x.dtype].bias
+    return x.clamp((0.75 - bias) * math.log(2), (bias + 1.25) * math.log(2))
+
+
+def exp(x: Lanes) -> Lanes:
+    rest, half = _exp_parts(_exp_range(x), halved=True)
+    return rest.fma(2, 2) * half
+
+
+def expm1(x: Lanes) -> Lanes:
+    rest, half = _exp_parts(_exp_range(x), halved=True)
+    return (rest.fma(half, half - 0.5) * 2).unless(abs(x) < 0.25, rest)
+
+
+def tanh(x: Lanes) -> Lanes:
+    size = abs(x)
+    rest, scale = _exp_parts(size.unless(size > 20, 20) * 2, halved=False)
+    grown = rest.fma(scale, scale - 1)
+    return (grown / (grown + 2)).compute("copysign", x)
+
+
+def sigmoid(x: Lanes) -> Lanes:
+    return 1 / (exp(-x) + 1)
+
+
+def log(x: Lanes) -> Lanes:
+    form = FORMATS[x.dtype]
+    # x = 2^e m with m in [√½, √2), and log m = 2 atanh((m - 1) / (m + 1)).
+    root = x.literal(math.sqrt(0.5)).reinterpret(form.integer)
+    moved = x.reinterpret(form.integer) + (x.literal(1).reinterpret(form.integer) - root)
+    e = ((moved >> form.mantissa) - form.bias).cast(int32).cast(x.dtype)
+    m = ((moved & (2**form.mantissa - 1)) + root).reinterpret(x.dtype)
+    s = (m - 1) / (m + 1)
+    series = polynomial(s * s, [2 / (2 * k + 1) for k in range(form.log_terms)])
+    result = e.fma(LN2_HIGH, s.fma(series, e * LN2_LOW))
+    return result.unless(~(x < math.inf), x).unless(x < 0, math.nan).unless(x.equals(0), -math.inf)
+
+
+def log1p(x: Lanes) -> Lanes:
+    rounded = x + 1
+    correction = (x - (rounded - 1)) / rounded
+    return log(rounded) + correction.unless(correction.differs(correction), 0)
+
+
+def power(x: Lanes, y: Lanes) -> Lanes:
+    size = exp(y.cast(float64) * log(abs(x).cast(float64))).cast(x.dtype)
+    whole = y.compute("floor").equals(y)
+    odd = whole & (y * 0.5).compute("floor").differs(y * 0.5)
+    result = size.unless(odd, size.compute("copysign", x)).unless((x < 0) & (x > -math.inf) & ~whole, math.nan)
+    return result.unless(y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf)), 1)
+
+
+def _sine(x: Lanes, half_turns: float) -> Lanes:
+    """sin(x + half_turns π), reduced to [-π/2, π/2] in float64."""
+    wide = x.cast(float64)
+    n = wide.fma(1 / math.pi, half_turns).compute("rint")
+    turns = n - half_turns
+    r = turns.fma(-PI_LOW, turns.fma(-math.pi, wide)).clamp(-2, 2).cast(x.dtype)
+    terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, FORMATS[x.dtype].sine_terms + 1)]
+    sine = (r * r * r).fma(polynomial(r * r, terms), r)
+    return sine.unless((n * 0.5).compute("floor").differs(n * 0.5), -sine)
+
+
+def sin(x: Lanes) -> Lanes:
+    return _sine(x, 0)
+
+
+def cos(x: Lanes) -> Lanes:
+    return _sine(x, 0.5)
+
+
+def atan(x: Lanes) -> Lanes:
+    size = abs(x)
+    small = size.unless(size > 1, 1 / size)
+    angle = small * fitted(small * small, lambda u: math.atan(math.sqrt(u)) / math.sqrt(u), 0, 1)
+    return angle.unless(size > 1, math.pi / 2 - angle).compute("copysign", x)
+
+
+def erf(x: Lanes) -> Lanes:
+    near = x * fitted(x * x, lambda u: math.erf(math.sqrt(u)) / math.sqrt(u), 0, 1)
+    size = abs(x).clamp(1, 6)
+    scaled_tail = fitted(1 / (size + 1), lambda t: math.erfc(1 / t - 1) * math.exp((1 / t - 1) ** 2), 1 / 7, 1 / 2)
+    return (1 - exp(-size * size) * scaled_tail).compute("copysign", x).unless(abs(x) < 1, near)
+
+
+def truncate(x: Lanes) -> Lanes:
+    return abs(x).compute("floor").compute("copysign", x)
+
+
+def _divisor(y: Lanes) -> Lanes:
+    """Dividing by 0, or the lowest integer by -1, would trap."""
+    return y.unless(y.equals(0) | y.equals(-1) if y.dtype.is_signed else y.equals(0), 1)
+
+
+def quotient(x: Lanes, y: Lanes) -> Lanes:
+    """Integer division, towards zero."""
+    result = x / _divisor(y)
+    return result.unless(y.equals(-1), -x) if y.dtype.is_signed else result
+
+
+def fmod(x: Lanes, y: Lanes) -> Lanes:
+    """The remainder with the sign of x. For floats it is exact while x / y is below 2^53."""
+    if not x.dtype.is_floating_point:
+        return x.compute("rem", _divisor(y))
+    a, b = abs(x).cast(float64), abs(y).cast(float64)
+    rest = (a / b).compute("floor").fma(-b, a)
+    return rest.unless(rest < 0, rest + b).unless(a < b, a).cast(x.dtype).compute("copysign", x)
+
+
+def maximum(x: Lanes, y: Lanes) -> Lanes:
+    larger = (x > y).select(x, y)
+    return larger.unless(x.differs(x), x) if x.dtype.is_floating_point else larger
+
+
+def minimum(x: Lanes, y: Lanes) -> Lanes:
+    smaller = (x < y).select(x, y)
+    return smaller.unless(x.differs(x), x) if x.dtype.is_floating_point else smaller
