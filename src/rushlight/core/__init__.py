@@ -1,0 +1,1 @@
+"""Tensors, their functions, the tape, and when to evaluate."""
