@@ -1,0 +1,31 @@
+"""What every test starts from: a kernel cache of this run's own, one PyTorch thread, and fixed seeds."""
+
+import os
+import random
+import shutil
+import tempfile
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_configure(config):
+    # Here rather than in a fixture, because collecting a test module may already compile kernels.
+    if "RUSHLIGHT_CACHE" not in os.environ:
+        os.environ["RUSHLIGHT_CACHE"] = folder = tempfile.mkdtemp(prefix="rushlight-kernels-")
+        config.add_cleanup(partial(shutil.rmtree, folder, ignore_errors=True))
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    import rushlight
+
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    rushlight.manual_seed(0)
