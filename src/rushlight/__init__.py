@@ -1,0 +1,39 @@
+"""Rushlight: deep learning with PyTorch's spelling, on kernels that are generated for the processor at hand."""
+
+# ruff: noqa: F401
+from __future__ import annotations
+
+from importlib import import_module as _import_module
+from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+from rushlight import backends, cuda, linalg
+from rushlight.backends import cudnn as _cudnn
+from rushlight.backends import mps as _mps
+from rushlight.backends.cpu import get_num_threads, set_num_threads
+from rushlight.core.functions.matrices import trace
+from rushlight.core.namespace import *  # noqa: F403
+from rushlight.graph import dtypes as _dtypes
+
+if _TYPE_CHECKING:
+    from rushlight import autograd, data, models, nn, optim, train, utils
+    from rushlight.core.compile import compile
+    from rushlight.train import fit
+
+__version__ = "0.1.0"
+
+bool, short, int, long = _dtypes.bool_, _dtypes.int16, _dtypes.int32, _dtypes.int64
+float, double = _dtypes.float32, _dtypes.float64
+
+_PACKAGES = ("autograd", "data", "models", "nn", "optim", "train", "utils")
+_ON_FIRST_USE = {"compile": "core.compile", "fit": "train"}
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _PACKAGES:
+        return _import_module(f"rushlight.{name}")
+    if name in _ON_FIRST_USE:
+        return getattr(_import_module(f"rushlight.{_ON_FIRST_USE[name]}"), name)
+    hint = ": there is no half precision. Use float32." if name in ("half", "float16", "bfloat16") else ""
+    raise AttributeError(f"module 'rushlight' has no attribute {name!r}{hint}")

@@ -1,0 +1,266 @@
+"""New tensors: from data, filled with one value, or counting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from rushlight.backends.cpu.memory import check_fits
+from rushlight.core.data import from_array, number
+from rushlight.core.devices import DeviceLike, MemoryFormat, check_device, check_format
+from rushlight.core.functions.arguments import expect_tensor, shape_of
+from rushlight.core.functions.promotion import (
+    Operand,
+    cast,
+    checked_dtype,
+    get_default_dtype,
+    number_type,
+    plain_number,
+    stored,
+)
+from rushlight.core.tensor import Size, Tensor, wrap
+from rushlight.graph import elementwise
+from rushlight.graph.dtypes import BY_NAME, INTEGER, DType, float32, float64, int64, promote
+from rushlight.graph.node import POSITION, Node, Number, Shape
+from rushlight.graph.views import expand
+
+_BY_LAYOUT = {(dtype.numpy.kind, dtype.itemsize): dtype for dtype in BY_NAME.values()} | {("f", 2): float32}
+_SAMPLES: dict[type, Number] = {bool: False, int: 0, float: 0.0}
+
+
+def _finished(node: Node, device: DeviceLike, requires_grad: bool) -> Tensor:
+    check_device(device)
+    check_fits(math.prod(node.shape) * node.dtype.itemsize)
+    return wrap(node).requires_grad_() if requires_grad else wrap(node)
+
+
+def _array_type(array: np.ndarray | np.generic) -> DType:
+    dtype = _BY_LAYOUT.get((array.dtype.kind, array.dtype.itemsize))
+    if dtype is None:
+        raise TypeError(
+            f"Cannot convert an array of {array.dtype}. The supported types are {', '.join(BY_NAME)} and float16. "
+            "Convert it first with .astype()."
+        )
+    return dtype
+
+
+def _numbers(data: Any, types: set[DType], depth: int = 0) -> Any:
+    """Nested data with its tensors read. The type of each element is added to `types`."""
+    if isinstance(data, Tensor):
+        data = data._array()
+    if isinstance(data, np.ndarray | np.generic):
+        types.add(_array_type(data))
+    elif isinstance(data, int | float):
+        types.add(number_type(data))
+    elif isinstance(data, Sequence) and not isinstance(data, str | bytes) and depth < 64:
+        kinds = set(map(type, data))
+        if not kinds <= _SAMPLES.keys():
+            return [_numbers(item, types, depth + 1) for item in data]
+        types.update(number_type(_SAMPLES[kind]) for kind in kinds)
+    elif hasattr(data, "__array__"):
+        return _numbers(np.asarray(data), types)
+    else:
+        raise TypeError(f"Cannot make a tensor from {type(data).__name__}: expected numbers, or sequences of them.")
+    return data
+
+
+def _imported(data: Any, dtype: DType | None) -> Node:
+    if isinstance(data, np.ndarray):
+        dtype = checked_dtype(dtype, None if dtype and data.dtype.kind == "u" else _array_type(data))
+        array = data
+    else:
+        types: set[DType] = set()
+        numbers = _numbers(data, types)
+        dtype = checked_dtype(dtype, reduce(promote, types) if types else None)
+        try:
+            array = np.array(numbers, dtype.numpy)
+        except OverflowError as error:
+            raise RuntimeError(f"A value cannot be converted to {dtype} without overflow: {error}") from None
+        except ValueError as error:
+            raise ValueError(f"Cannot make a tensor of {dtype} from these sequences: {error}") from None
+    return from_array(array, dtype)
+
+
+def tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """A copy of a number, nested sequences of numbers, an array or a tensor."""
+    if isinstance(data, Tensor):
+        return _finished(elementwise.cast(data._read(), checked_dtype(dtype, data.dtype)), device, requires_grad)
+    check_device(device)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return wrap(_imported(data, dtype)).requires_grad_(requires_grad)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+    """Like `tensor`, but a tensor stays on the tape, and is returned as it is if it has the right type."""
+    if not isinstance(data, Tensor):
+        return tensor(data, dtype, device)
+    check_device(device)
+    return cast(data, checked_dtype(dtype, data.dtype))
+
+
+def from_numpy(array: np.ndarray) -> Tensor:
+    """A copy of an array. Later changes to either do not reach the other."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"from_numpy() expects a NumPy array, not {type(array).__name__}.")
+    return wrap(from_array(array, _array_type(array)))
+
+
+def construct(dtype: DType, *args: Any) -> Tensor:
+    """What `Tensor(...)` and `FloatTensor(...)` make of their arguments: sizes, or data."""
+    if len(args) == 1 and not isinstance(args[0], Size | int | float | np.number):
+        return as_tensor(args[0], dtype)
+    return zeros(*(args or (0,)), dtype=dtype)
+
+
+def full(
+    size: Sequence[int],
+    fill_value: Operand,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor with one value everywhere. It takes no memory until something needs it to."""
+    is_tensor = isinstance(fill_value, Tensor)
+    value = stored(fill_value, checked_dtype(dtype, fill_value.dtype if is_tensor else number_type(fill_value)))
+    node = value._read() if isinstance(value, Tensor) else value
+    if node.shape:
+        raise TypeError(f"The value to fill with must be a number, not a tensor of shape {node.shape}.")
+    return _finished(expand(node, shape_of((size,))), device, requires_grad)
+
+
+def _given_shape(sizes: tuple[Any, ...], size: Sequence[int] | None) -> Shape:
+    if bool(sizes) == (size is not None):
+        raise TypeError("Give the size once: as integers, as one tuple, or as size=(...).")
+    return shape_of(sizes or (size,))
+
+
+def zeros(*sizes: Any, size: Sequence[int] | None = None, dtype: DType | None = None, **options: Any) -> Tensor:
+    return full(_given_shape(sizes, size), 0, dtype=checked_dtype(dtype), **options)
+
+
+def ones(*sizes: Any, size: Sequence[int] | None = None, dtype: DType | None = None, **options: Any) -> Tensor:
+    return full(_given_shape(sizes, size), 1, dtype=checked_dtype(dtype), **options)
+
+
+empty = zeros
+
+
+def full_like(
+    input: Tensor,
+    fill_value: Operand,
+    *,
+    dtype: DType | None = None,
+    memory_format: MemoryFormat | None = None,
+    **options: Any,
+) -> Tensor:
+    check_format(memory_format, len(expect_tensor(input)._shape))
+    return full(input._shape, fill_value, dtype=dtype or input.dtype, **options)
+
+
+def zeros_like(input: Tensor, **options: Any) -> Tensor:
+    return full_like(input, 0, **options)
+
+
+def ones_like(input: Tensor, **options: Any) -> Tensor:
+    return full_like(input, 1, **options)
+
+
+empty_like = zeros_like
+
+
+def new_tensor(input: Tensor, data: Any, *, dtype: DType | None = None, **options: Any) -> Tensor:
+    return tensor(data, dtype or input.dtype, **options)
+
+
+def new_full(
+    input: Tensor, size: Sequence[int], fill_value: Operand, *, dtype: DType | None = None, **options: Any
+) -> Tensor:
+    return full(size, fill_value, dtype=dtype or input.dtype, **options)
+
+
+def new_zeros(input: Tensor, *sizes: Any, dtype: DType | None = None, **options: Any) -> Tensor:
+    return zeros(*sizes, dtype=dtype or input.dtype, **options)
+
+
+def new_ones(input: Tensor, *sizes: Any, dtype: DType | None = None, **options: Any) -> Tensor:
+    return ones(*sizes, dtype=dtype or input.dtype, **options)
+
+
+def new(input: Tensor, *args: Any) -> Tensor:
+    return construct(input.dtype, *args)
+
+
+def positions(size: int, axis: int = 0, rank: int = 1) -> Node:
+    """0, 1, 2, ... along one axis of a shape that is 1 elsewhere."""
+    return POSITION.make(shape_of([size if each == axis else 1 for each in range(rank)]), int64)
+
+
+def _scalar(value: Operand) -> Number:
+    return value.item() if isinstance(value, Tensor) else plain_number(value)
+
+
+def arange(
+    start: Operand = 0,
+    end: Operand | None = None,
+    step: Operand = 1,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """start, start + step, ... short of end. With one argument, from 0 to that."""
+    first, last, stride = map(_scalar, (0, start, step) if end is None else (start, end, step))
+    if not (stride and math.isfinite(last - first) and (last - first) * stride >= 0):
+        raise RuntimeError(f"arange() cannot go from {first} to {last} in steps of {stride}.")
+    whole = isinstance(first + last + stride, int)
+    dtype = checked_dtype(dtype, int64 if whole else None)
+    count = int(-((first - last) // stride)) if whole else math.ceil((last - first) / stride)
+    exact = int64 if whole or dtype.kind == INTEGER else float64
+    values = elementwise.cast(positions(count), exact)
+    if (first, stride) != (0, 1):
+        values = values * number(stride, exact) + number(first, exact)
+    return _finished(elementwise.cast(values, dtype), device, requires_grad)
+
+
+def linspace(
+    start: Operand,
+    end: Operand,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced values, with both ends exact."""
+    first, last = _scalar(start), _scalar(end)
+    index = elementwise.cast(positions(steps), float64)
+    gaps = max(index.shape[0] - 1, 1)
+    values = index * number((last - first) / gaps, float64) + number(first, float64)
+    values = elementwise.WHERE(index.equals(number(gaps, float64)), number(last, float64), values)
+    return _finished(elementwise.cast(values, checked_dtype(dtype)), device, requires_grad)
+
+
+def logspace(
+    start: Operand,
+    end: Operand,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    values = elementwise.POW(number(plain_number(base), float64), linspace(start, end, steps, dtype=float64)._read())
+    return _finished(elementwise.cast(values, checked_dtype(dtype)), device, requires_grad)
+
+
+def eye(
+    n: int, m: int | None = None, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    diagonal = positions(n, 0, 2).equals(positions(n if m is None else m, 1, 2))
+    return _finished(elementwise.cast(diagonal, checked_dtype(dtype, get_default_dtype())), device, requires_grad)

@@ -1,0 +1,188 @@
+"""Reading and writing at positions that are given by a tensor."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from rushlight.core.data import from_array, number
+from rushlight.core.functions.arguments import axis_of, check_same_type, expect_tensor, operation, resized
+from rushlight.core.functions.comparison import check_mask
+from rushlight.core.functions.inplace import spread
+from rushlight.core.functions.promotion import Operand
+from rushlight.core.functions.shapes import atleast_1d, broadcast_tensors
+from rushlight.core.tensor import Tensor, from_value, record, taped, wrap
+from rushlight.graph.dtypes import int32, int64
+from rushlight.graph.elementwise import CHECK, LESS_EQUAL, WHERE, Failure, cast
+from rushlight.graph.indexing import GATHER, SCATTER, SCATTER_ADD
+from rushlight.graph.node import Node, Op, Shape, ShapeError, broadcast, checked_shape, constant
+from rushlight.graph.views import OVERWRITE, RESHAPE, SLICE, Region, reshape
+
+
+@lru_cache(maxsize=1024)
+def _out_of_bounds(axis: int, size: int) -> Failure:
+    return Failure(IndexError, f"index {{}} is out of bounds for dimension {axis} with size {size}")
+
+
+def checked_index(index: Tensor, axis: int, size: int, from_end: bool = False) -> Node:
+    """Positions along an axis, as int64. One that is out of range raises by the next read.
+
+    With `from_end`, negative positions count from the end.
+    """
+    if expect_tensor(index, "The index").dtype is not int64 and index.dtype is not int32:
+        raise RuntimeError(f"An index must be a tensor of int64 or int32, not {index.dtype}. Call .long() first.")
+    if not size and 0 not in index._shape:
+        raise IndexError(f"No index is within the bounds of dimension {axis}, which has size 0.")
+    given, limit, zero = cast(index._read(), int64), number(size, int64), constant(0, int64)
+    position = WHERE(given < zero, given + limit, given) if from_end else given
+    checked = CHECK(LESS_EQUAL(zero, position) & (position < limit), given, attrs=_out_of_bounds(axis, size))
+    return WHERE(checked < zero, checked + limit, checked) if from_end else checked
+
+
+def _corner(shape: Shape) -> Region:
+    return tuple([(0, 1, size) for size in shape])
+
+
+def _cropped(x: Tensor, shape: Shape) -> Tensor:
+    return x if x._shape == shape else record(SLICE, (x,), _corner(shape))
+
+
+def _reach(input: Tensor, dim: int, index: Tensor, name: str) -> tuple[Tensor, int, Node]:
+    """The part of `input` that an index of the same rank can reach, the axis, and the checked index."""
+    x, axis = atleast_1d(input), axis_of(dim, len(input._shape))
+    shape = expect_tensor(index, "The index")._shape or (1,)
+    if len(shape) != len(x._shape) or any(a > b for a, b in zip(resized(shape, axis), resized(x._shape, axis))):
+        raise ShapeError(
+            f"{name}() needs an index with as many dimensions as the input, and no larger except in dimension {axis}, "
+            f"but got shape {index._shape} for an input of shape {input._shape}."
+        )
+    size = x._shape[axis]
+    return _cropped(x, resized(shape, axis, size)), axis, reshape(checked_index(index, axis, size), shape)
+
+
+def _shaped(x: Tensor, shape: Shape) -> Tensor:
+    return x if x._shape == shape else record(RESHAPE, (x,), shape)
+
+
+@operation
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """result[i][j] = input[index[i][j]][j] for dim 0, and likewise for the others."""
+    part, axis, positions = _reach(input, dim, index, "gather")
+    return _shaped(record(GATHER, (part, positions), axis), index._shape)
+
+
+def _scattered(op: Op, input: Tensor, dim: int, index: Tensor, src: Operand) -> Tensor:
+    part, axis, positions = _reach(input, dim, index, op.name)
+    if isinstance(src, Tensor):
+        check_same_type(input, src, op.name)
+        values = atleast_1d(src)
+        if len(values._shape) != len(positions.shape) or any(a > b for a, b in zip(positions.shape, values._shape)):
+            raise ShapeError(f"{op.name}() got an index of shape {index._shape}, too large for values of {src._shape}.")
+        values = _cropped(values, positions.shape)
+    else:
+        values = spread(src, input, positions.shape)
+    result, whole = record(op, (part, positions, values), axis), atleast_1d(input)
+    if result._shape != whole._shape:
+        result = record(OVERWRITE, (whole, result), _corner(result._shape))
+    return _shaped(result, input._shape)
+
+
+@operation
+def scatter(
+    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None
+) -> Tensor:
+    """A copy with `src` put where `gather` would read. Of repeated positions, the last wins."""
+    source = value if src is None else src
+    if source is None or (src is not None and value is not None):
+        raise TypeError("scatter() takes either src or value.")
+    return _scattered(SCATTER, input, dim, index, source)
+
+
+@operation
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return _scattered(SCATTER_ADD, input, dim, index, expect_tensor(src, "src"))
+
+
+def _along(input: Tensor, dim: int, index: Tensor, name: str) -> tuple[Tensor, int, Node]:
+    """Like `_reach`, for a vector of positions that hold across all other dimensions."""
+    x, axis = atleast_1d(input), axis_of(dim, len(input._shape))
+    if len(expect_tensor(index, "The index")._shape) > 1:
+        raise IndexError(f"{name}() needs a vector as its index, not shape {index._shape}.")
+    checked_shape(resized(x._shape, axis, index.numel()))
+    shape = resized((1,) * len(x._shape), axis, index.numel())
+    return x, axis, reshape(checked_index(index, axis, x._shape[axis]), shape)
+
+
+@operation
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    x, axis, positions = _along(input, dim, index, "index_select")
+    result = record(GATHER, (x, positions), axis)
+    return result if input._shape else result.reshape(())
+
+
+def _put_along(op: Op, name: str, input: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
+    x, axis, positions = _along(input, dim, index, name)
+    shape = resized(x._shape, axis, index.numel())
+    if name != "index_fill":
+        source = expect_tensor(source, "The source")
+        check_same_type(input, source, name)
+        if (source._shape or (1,)) != shape:
+            raise ShapeError(f"{name}() needs a source of shape {shape}, not {source._shape}.")
+    return _shaped(record(op, (x, positions, spread(source, x, shape)), axis), input._shape)
+
+
+@operation
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Operand = 1) -> Tensor:
+    scaled = source * alpha if isinstance(alpha, Tensor) or alpha != 1 else source
+    return _put_along(SCATTER_ADD, "index_add", input, dim, index, scaled)
+
+
+@operation
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return _put_along(SCATTER, "index_copy", input, dim, index, source)
+
+
+@operation
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    wrapped = index.where(index >= 0, index + atleast_1d(input).size(dim))
+    return _put_along(SCATTER, "index_fill", input, dim, wrapped, value)
+
+
+@operation
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """Elements of the flattened input, in the shape of the index."""
+    flat = reshape(taped(input), (input.numel(),))
+    positions = reshape(checked_index(index, 0, input.numel(), from_end=True), (index.numel(),))
+    return from_value(reshape(GATHER(flat, flat.lift(positions), attrs=0), index._shape))
+
+
+@operation
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, with the input and the indices broadcast in the other dimensions."""
+    if dim is None:
+        return take(input, expect_tensor(indices, "The index").flatten())
+    if len(input._shape) != len(expect_tensor(indices, "The index")._shape):
+        raise ShapeError(f"take_along_dim() needs equal ranks but got shapes {input._shape} and {indices._shape}.")
+    axis, size = axis_of(dim, len(input._shape)), input.size(dim)
+    common = broadcast(resized(input._shape, axis, 1), resized(indices._shape, axis, 1))
+    checked_shape(resized(common, axis, indices._shape[axis]))
+    positions = checked_index(indices, axis, size, from_end=True)
+    return record(GATHER, (input.expand(resized(common, axis, size)), positions), axis)
+
+
+@operation
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The positions of the elements that are not zero, one to a row. The input is read at once."""
+    if as_tuple:
+        return tuple(wrap(from_array(found, int64)) for found in np.nonzero(np.atleast_1d(input._array())))
+    return wrap(from_array(np.argwhere(input._array()), int64))
+
+
+@operation
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where the mask holds, as a vector. The mask is read at once."""
+    check_mask(mask, "masked_select")
+    x, chosen = broadcast_tensors(input, mask)
+    return take(x, wrap(from_array(np.flatnonzero(chosen._array()), int64)))

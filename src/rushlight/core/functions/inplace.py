@@ -1,0 +1,93 @@
+"""Operations that change a tensor. Each computes a new value and then writes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rushlight.core.context import context
+from rushlight.core.functions.arguments import check_broadcasts, expect_tensor
+from rushlight.core.functions.promotion import Operand, can_cast, cast, stored
+from rushlight.core.tensor import Tensor, record, wrap
+from rushlight.graph.node import Shape, ShapeError
+from rushlight.graph.views import EXPAND, expand
+
+
+def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The twin of `function` that writes the result to its first argument."""
+    name = f"{function.__name__}_"
+
+    def twin(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        result = function(input, *args, **kwargs)
+        if result._shape != input._shape:
+            raise ShapeError(f"{name}() cannot write a result of shape {result._shape} to shape {input._shape}.")
+        if not can_cast(result.dtype, input.dtype):
+            raise RuntimeError(f"{name}() cannot write a result of {result.dtype} to a tensor of {input.dtype}.")
+        return input._write(cast(result, input.dtype))
+
+    twin.__name__ = twin.__qualname__ = name
+    twin.__doc__ = f"`{function.__name__}`, in place."
+    return twin
+
+
+def reshaping_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The twin of a view function, which turns its first argument into that view."""
+
+    def twin(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if input.requires_grad and input.is_leaf:
+            raise RuntimeError(f"A leaf tensor that requires grad cannot change shape. Use {function.__name__}().")
+        trace = context.trace
+        if trace is None:
+            Tensor.rebindings += 1
+        elif input._storage not in trace.created:
+            raise RuntimeError(f"A compiled function cannot reshape an outside tensor. Use {function.__name__}().")
+        former = input.detach()  # takes over as the view's base, for a tensor cannot be its own
+        former._become(input, input._tape())
+        enabled, context.grad_enabled = context.grad_enabled, True
+        try:
+            view = function(former, *args, **kwargs)
+        finally:
+            context.grad_enabled = enabled
+        input._become(view, view._edge)
+        return input
+
+    return twin
+
+
+def spread(value: Operand, like: Tensor, shape: Shape) -> Tensor:
+    """A number or a tensor, in the type of `like`, broadcast to `shape`."""
+    source = stored(value, like.dtype)
+    if not isinstance(source, Tensor):
+        return wrap(expand(source, shape))
+    if source._shape == shape:
+        return source
+    check_broadcasts(source._shape, shape, "A value")
+    return record(EXPAND, (source,), shape)
+
+
+def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Take the values of `src`, broadcast and converted as needed."""
+    return expect_tensor(input)._write(spread(src, input, input._shape))
+
+
+def fill_(input: Tensor, value: Operand) -> Tensor:
+    if isinstance(value, Tensor) and value._shape:
+        raise ShapeError(f"fill_() takes one value, not a tensor of shape {value._shape}. Use copy_().")
+    return copy_(input, value)
+
+
+def zero_(input: Tensor) -> Tensor:
+    return copy_(input, 0)
+
+
+def fill_diagonal_(input: Tensor, fill_value: Operand) -> Tensor:
+    if len(input._shape) != 2:
+        raise ShapeError(f"fill_diagonal_() needs a matrix, not shape {input._shape}.")
+    fill_(input.diagonal(), fill_value)
+    return input
+
+
+def detach_(input: Tensor) -> Tensor:
+    """Take this tensor off the tape."""
+    input._become(input.detach(), None)
+    return input

@@ -1,0 +1,143 @@
+"""Matrix products. Each is one contraction, whatever the ranks of its operands."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from rushlight.core.functions.arguments import (
+    check_broadcasts,
+    check_rank,
+    check_same_type,
+    expect_tensor,
+    operation,
+)
+from rushlight.core.functions.promotion import Operand
+from rushlight.core.tensor import Tensor, record
+from rushlight.graph.dtypes import bool_
+from rushlight.graph.elementwise import ADD
+from rushlight.graph.node import Shape, ShapeError, broadcast
+from rushlight.graph.products import CONTRACT, Labels
+from rushlight.graph.views import RESHAPE
+
+
+def check_factors(a: Tensor, b: Tensor, name: str) -> None:
+    check_same_type(expect_tensor(a), b, name)
+    if a.dtype is bool_:
+        raise RuntimeError(f"{name}() of bool tensors is not defined. Call .float() first.")
+
+
+class _Product(NamedTuple):
+    shapes: tuple[Shape, Shape]  # of the operands, without the batch dimensions along which they are repeated
+    labels: tuple[Labels, Labels, Labels]
+
+
+@lru_cache(maxsize=4096)
+def _matrix_product(a: Shape, b: Shape) -> _Product:
+    if not a or not b:
+        raise ShapeError(f"matmul() needs at least one dimension in each operand, but got shapes {a} and {b}.")
+    depth = b[-2] if len(b) > 1 else b[0]
+    if a[-1] != depth:
+        raise ShapeError(f"Shapes {a} and {b} cannot be multiplied: the inner sizes {a[-1]} and {depth} differ.")
+    batch = broadcast(a[:-2], b[:-2])
+    rank = len(batch)
+    rows = (rank,) if len(a) > 1 else ()
+    columns = (rank + len(rows),) if len(b) > 1 else ()
+    inner = rank + len(rows) + len(columns)
+    shapes, labels = [], []
+    for shape, own in (a, (*rows, inner)), (b, (inner, *columns)):
+        kept = [label for label, size in enumerate(shape[:-2], rank - len(shape[:-2])) if size == batch[label]]
+        shapes.append((*[batch[label] for label in kept], *shape[-2:]))
+        labels.append((*kept, *own))
+    return _Product((shapes[0], shapes[1]), (labels[0], labels[1], tuple(range(inner))))
+
+
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """The product of matrices in the last two dimensions, broadcast over the others. A vector may stand for either."""
+    check_factors(input, other, "matmul")
+    (left, right), labels = _matrix_product(input._shape, other._shape)
+    a = input if input._shape == left else record(RESHAPE, (input,), left)
+    b = other if other._shape == right else record(RESHAPE, (other,), right)
+    return record(CONTRACT, (a, b), labels)
+
+
+@lru_cache(maxsize=4096)
+def _linear_labels(input: Shape, weight: Shape) -> tuple[Labels, Labels, Labels]:
+    if not input or len(weight) not in (1, 2) or input[-1] != weight[-1]:
+        raise ShapeError(
+            f"An input of shape {input} and a weight of shape {weight} cannot be multiplied: "
+            "linear() needs (..., in_features) and (out_features, in_features)."
+        )
+    batch = tuple(range(len(input) - 1))
+    features = (len(batch),) if len(weight) == 2 else ()
+    inner = len(batch) + len(features)
+    return (*batch, inner), (*features, inner), (*batch, *features)
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """input @ weight.T + bias."""
+    check_factors(input, weight, "linear")
+    product = record(CONTRACT, (input, weight), _linear_labels(input._shape, weight._shape))
+    if bias is None:
+        return product
+    check_same_type(input, bias, "linear")
+    if bias._shape != weight._shape[:-1]:
+        check_broadcasts(bias._shape, product._shape, "A bias")
+    return record(ADD, (product, bias))
+
+
+def _ranked(name: str, a: Tensor, rank_a: int, b: Tensor, rank_b: int) -> Tensor:
+    check_rank(a, rank_a, name)
+    check_rank(b, rank_b, name)
+    return matmul(a, b)
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    return _ranked("mm", input, 2, mat2, 2)
+
+
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    return _ranked("mv", input, 2, vec, 1)
+
+
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    return _ranked("dot", input, 1, tensor, 1)
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    product = _ranked("bmm", input, 3, mat2, 3)
+    if input._shape[0] != mat2._shape[0]:
+        raise ShapeError(f"bmm() needs equal batch sizes but got shapes {input._shape} and {mat2._shape}.")
+    return product
+
+
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    check_rank(input, 1, "outer")
+    check_rank(vec2, 1, "outer")
+    return input.unsqueeze(1) * vec2
+
+
+def _added(name: str, input: Tensor, product: Tensor, beta: Operand, alpha: Operand) -> Tensor:
+    check_same_type(input, product, name)
+    check_broadcasts(input._shape, product._shape)
+    if not isinstance(beta, Tensor) and beta == 0:  # not even a NaN in `input` counts
+        input = input.masked_fill(input.new_ones((), dtype=bool_), 0)
+    elif isinstance(beta, Tensor) or beta != 1:
+        input = input * beta
+    return input.add(product, alpha=alpha)
+
+
+@operation
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    """beta * input + alpha * (mat1 @ mat2)."""
+    return _added("addmm", input, mm(mat1, mat2), beta, alpha)
+
+
+@operation
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    return _added("addmv", input, mv(mat, vec), beta, alpha)
+
+
+@operation
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    return _added("baddbmm", input, bmm(batch1, batch2), beta, alpha)

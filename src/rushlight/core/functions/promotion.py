@@ -1,0 +1,125 @@
+"""The type of a result, and operands converted to it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rushlight.core.data import number
+from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.tensor import Tensor, record
+from rushlight.graph.dtypes import DType, bool_, float32, float64, int64, promote
+from rushlight.graph.elementwise import CAST
+from rushlight.graph.node import Node, Number, Op
+
+Operand = Tensor | Number
+
+
+class _Defaults:
+    floating = float32
+
+
+def get_default_dtype() -> DType:
+    """The type that Python's floats become."""
+    return _Defaults.floating
+
+
+def set_default_dtype(dtype: DType) -> None:
+    if not checked_dtype(dtype).is_floating_point:
+        raise TypeError(f"The default dtype must be a floating-point type, not {dtype}.")
+    _Defaults.floating = dtype
+
+
+def checked_dtype(dtype: Any, default: DType | None = None) -> DType:
+    """`dtype` as a Rushlight type. None stands for `default`, and failing that for the default dtype."""
+    if isinstance(dtype, DType):
+        return dtype
+    if dtype is None:
+        return default or _Defaults.floating
+    if dtype is float or dtype is int or dtype is bool:
+        return {float: float64, int: int64, bool: bool_}[dtype]
+    raise TypeError(f"Expected a dtype such as rushlight.float32, not {dtype!r}.")
+
+
+def plain_number(value: object) -> Number:
+    """A Python or NumPy scalar as a Python number."""
+    plain = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(plain, int | float):
+        raise TypeError(f"Expected a tensor or a real number, not {type(value).__name__}.")
+    return plain
+
+
+def number_type(value: object) -> DType:
+    value = plain_number(value)
+    return _Defaults.floating if isinstance(value, float) else bool_ if isinstance(value, bool) else int64
+
+
+def result_type(*operands: Operand) -> DType:
+    """Tensors with dimensions decide. Scalar tensors, and after them numbers, count only if of a higher kind."""
+    tiers: list[DType | None] = [None, None, None]
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            tier, dtype = 0 if operand._shape else 1, operand.dtype
+        else:
+            tier, dtype = 2, number_type(operand)
+        tiers[tier] = promote(tiers[tier] or dtype, dtype)
+    return max(filter(None, tiers), key=lambda dtype: dtype.kind)
+
+
+def promote_types(type1: DType, type2: DType) -> DType:
+    return promote(checked_dtype(type1), checked_dtype(type2))
+
+
+def can_cast(from_: DType, to: DType) -> bool:
+    """Whether a result of one type may be written in place to a tensor of another."""
+    return from_.kind <= to.kind
+
+
+def floating_type(dtype: DType) -> DType:
+    return dtype if dtype.is_floating_point else _Defaults.floating
+
+
+def cast(tensor: Tensor, dtype: DType) -> Tensor:
+    return tensor if tensor.dtype is dtype else record(CAST, (tensor,), (tensor.dtype, dtype))
+
+
+def floating(tensor: Tensor) -> Tensor:
+    """The tensor, in the default dtype unless it is floating-point already."""
+    return tensor if expect_tensor(tensor).dtype.is_floating_point else cast(tensor, _Defaults.floating)
+
+
+def converted(operand: Operand, dtype: DType) -> Tensor | Node:
+    """An operand as an argument of `record`. Integers wrap round, as they do in arithmetic."""
+    return cast(operand, dtype) if isinstance(operand, Tensor) else number(plain_number(operand), dtype)
+
+
+def stored(value: Operand, dtype: DType) -> Tensor | Node:
+    """Like `converted`, for a value that is to become an element: a number must fit."""
+    if isinstance(value, Tensor):
+        return cast(value, dtype)
+    value = plain_number(value)
+    if dtype is not bool_ and not dtype.is_floating_point:
+        limits = np.iinfo(dtype.numpy)
+        if not (limits.min if dtype.is_signed else -limits.max) <= value <= limits.max:
+            raise RuntimeError(f"The value {value} cannot be converted to {dtype} without overflow.")
+        value = int(value)
+    return number(value, dtype)
+
+
+def pair(a: Operand, b: Operand) -> tuple[Tensor | Node, Tensor | Node]:
+    """Two operands in their common type."""
+    if isinstance(a, Tensor):
+        if isinstance(b, Tensor):
+            if a.dtype is b.dtype:
+                return a, b
+        elif (type(b) is float or type(b) is int) and a.dtype.is_floating_point:
+            return a, number(b, a.dtype)
+    elif type(a) is float and isinstance(b, Tensor) and b.dtype.is_floating_point:
+        return number(a, b.dtype), b
+    dtype = result_type(a, b)
+    return converted(a, dtype), converted(b, dtype)
+
+
+def binary(op: Op, a: Operand, b: Operand) -> Tensor:
+    return record(op, pair(a, b))

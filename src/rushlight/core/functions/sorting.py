@@ -1,0 +1,202 @@
+"""Order and counts. Most of these read their input; values are then gathered, so that gradients flow."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from rushlight.core.context import context
+from rushlight.core.data import from_array
+from rushlight.core.functions.arguments import axis_of, check_floating, check_rank, expect_tensor, operation
+from rushlight.core.functions.comparison import isnan, where
+from rushlight.core.functions.conversion import iinfo
+from rushlight.core.functions.creation import from_numpy, positions, zeros
+from rushlight.core.functions.gathering import gather
+from rushlight.core.functions.joining import cat
+from rushlight.core.functions.promotion import cast
+from rushlight.core.functions.reductions import Selection
+from rushlight.core.functions.shapes import atleast_1d
+from rushlight.core.fused import fused
+from rushlight.core.tensor import Tensor, wrap
+from rushlight.graph.dtypes import INTEGER, bool_, float64, int32, int64, uint8
+
+FEW = 8  # the largest k for which topk() makes a pass for each element, rather than read and sort
+FEW_WHEN_COMPILED = 64
+
+
+def _indices(array: Any) -> Tensor:
+    return wrap(from_array(np.asarray(array), int64))
+
+
+@operation
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
+    """The order that sorts. Equal elements always keep theirs, and NaN counts as the largest."""
+    axis, array = axis_of(dim, len(input._shape)), np.atleast_1d(input._array())
+    if descending:
+        order = array.shape[axis] - 1 - np.flip(np.argsort(np.flip(array, axis), axis, kind="stable"), axis)
+    else:
+        order = np.argsort(array, axis, kind="stable")
+    return _indices(order.reshape(input._shape))
+
+
+def _at(input: Tensor, dim: int, indices: Tensor) -> Selection:
+    return Selection(gather(input, dim, indices), indices)
+
+
+@operation
+def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Selection:
+    return _at(input, dim, argsort(input, dim, descending))
+
+
+@fused
+def _first_few(x: Tensor, k: int, axis: int, largest: bool) -> Tensor:
+    size = x._shape[axis]
+    if x.dtype.is_floating_point:
+        worst = -math.inf
+        x = x if largest else where(isnan(x), worst, -x)
+    else:
+        worst = iinfo(x.dtype).min
+        x = x if largest else ~x
+    place, free, found = wrap(positions(size, axis, len(x._shape))), x.new_ones((), dtype=bool_), []
+    for _ in range(k):
+        best = where(free, x, worst).amax(axis, keepdim=True)
+        found.append(where(free & ((x == best) | isnan(x)), place, size - 1).amin(axis, keepdim=True))
+        free = free & (place != found[-1])
+    return cat(found, axis)
+
+
+@operation
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Selection:
+    """The k largest or smallest elements along a dimension, always in order."""
+    x, axis, k = atleast_1d(input.detach()), axis_of(dim, len(input._shape)), operator.index(k)
+    if not 0 <= k <= x._shape[axis]:
+        raise RuntimeError(f"topk() cannot take {k} elements from a dimension of size {x._shape[axis]}.")
+    if 0 < k <= (FEW if context.trace is None else FEW_WHEN_COMPILED):
+        indices = _first_few(cast(x, uint8) if x.dtype is bool_ else x, k, axis, bool(largest))
+    else:
+        indices = argsort(x, axis, largest).narrow(axis, 0, k).clone()
+    return _at(input, axis, indices if input._shape else indices.reshape(()))
+
+
+def _one(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> Selection:
+    chosen = _at(input, dim, indices if input._shape else indices.reshape(()))
+    return chosen if keepdim else Selection(*(part.squeeze(dim) for part in chosen))
+
+
+@operation
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Selection:
+    """The k-th smallest element, counting from 1."""
+    order = argsort(atleast_1d(input), dim)
+    if not 1 <= k <= order.size(dim):
+        raise RuntimeError(f"kthvalue() has no element number {k} in a dimension of size {order.size(dim)}.")
+    return _one(input, dim, order.narrow(dim, k - 1, 1), keepdim)
+
+
+@operation
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower of the middle elements, or NaN if there is one. With `dim`, values and indices."""
+    if dim is None:
+        if not input.numel():
+            return input.sum() * math.nan
+        middle = median(input.detach().flatten(), 0).values
+        if not input.requires_grad:
+            return middle
+        return where((input == middle) | isnan(input), input, -math.inf).amax()  # equal elements share the gradient
+    x = atleast_1d(input)
+    if not x.size(dim):
+        raise IndexError(f"median() has no element to pick in dimension {dim} of shape {input._shape}.")
+    index = argsort(x, dim).narrow(dim, (x.size(dim) - 1) // 2, 1)
+    missing = isnan(x).max(dim, keepdim=True)
+    return _one(input, dim, where(missing.values, missing.indices, index), keepdim)
+
+
+@operation
+def quantile(input: Tensor, q: float | Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """Quantiles by linear interpolation. Several of them make a new first dimension."""
+    check_floating(input, "quantile")
+    shares = q._array() if isinstance(q, Tensor) else np.array(q)
+    if shares.ndim > 1 or not ((shares >= 0) & (shares <= 1)).all() or not input.numel():
+        raise RuntimeError(f"quantile() needs elements, and shares from 0 to 1, but got {q} for shape {input._shape}.")
+    x = input.flatten() if dim is None else atleast_1d(input).movedim(dim, 0)
+    ordered, ranks = sort(x, 0).values, shares.astype(np.float64) * (len(x) - 1)
+    weight = from_numpy(np.reshape(ranks % 1, shares.shape + (1,) * (x.ndim - 1)))
+    result = ordered[np.floor(ranks).astype(int)].lerp(ordered[np.ceil(ranks).astype(int)], weight)
+    result = where(isnan(ordered[-1]), math.nan, result)
+    if not keepdim:
+        return result
+    kept = [1 if dim is None or axis == axis_of(dim, input.ndim) else size for axis, size in enumerate(input._shape)]
+    return result.reshape((*shares.shape, *kept))
+
+
+@operation
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct elements or slices, always sorted; on request also where each input went, and their counts."""
+    axis = None if dim is None else axis_of(dim, len(input._shape))
+    values, inverse, counts = np.unique(input._array(), False, True, True, axis, equal_nan=False)
+    inverse = inverse.reshape(input._shape if dim is None else -1)
+    return _distinct(values, inverse if return_inverse else None, counts if return_counts else None)
+
+
+@operation
+def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False) -> Any:
+    """The first element of each run of equal ones in the flattened input."""
+    flat = input._array().ravel()
+    starts = np.concatenate([[True], flat[1:] != flat[:-1]])[: flat.size]
+    runs = np.cumsum(starts) - 1
+    inverse = runs.reshape(input._shape) if return_inverse else None
+    return _distinct(flat[starts], inverse, np.bincount(runs) if return_counts else None)
+
+
+def _distinct(values: np.ndarray, *extras: np.ndarray | None) -> Any:
+    wanted = [_indices(extra) for extra in extras if extra is not None]
+    return (from_numpy(values), *wanted) if wanted else from_numpy(values)
+
+
+@operation
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2, ... occurs, or the sum of its weights."""
+    array = input._array()
+    if input.dtype.kind != INTEGER or array.ndim != 1 or array.min(initial=0) < 0 or minlength < 0:
+        raise RuntimeError(
+            "bincount() needs a vector of integers and a minlength, none of them negative, "
+            f"but got {input.dtype} of shape {input._shape} and minlength {minlength}."
+        )
+    size = max(minlength, int(array.max()) + 1 if array.size else 0)
+    if weights is None:
+        weights = input.new_ones(input._shape, dtype=int64)
+    elif not expect_tensor(weights, "The weights").dtype.is_floating_point:
+        weights = cast(weights, float64)
+    return zeros(size, dtype=weights.dtype).index_add(0, cast(input, int64), weights)
+
+
+@operation
+def searchsorted(
+    sorted_sequence: Tensor, input: Tensor | float, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    """Where each value would go in a sorted row: before its equals, or with `right` after them."""
+    rows, values = sorted_sequence._array(), input._array() if isinstance(input, Tensor) else np.array(input)
+    if not rows.ndim or (rows.ndim > 1 and rows.shape[:-1] != values.shape[:-1]):
+        raise RuntimeError(f"searchsorted() cannot look for values of shape {values.shape} in shape {rows.shape}.")
+    found = np.empty(values.shape, np.int64)
+    for row in np.ndindex(rows.shape[:-1]):
+        found[row] = np.searchsorted(rows[row], values[row], "right" if right else "left")
+    return wrap(from_array(found, int32 if out_int32 else int64))
+
+
+def bucketize(input: Tensor | float, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    check_rank(boundaries, 1, "bucketize")
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+def isin(elements: Tensor, test_elements: Tensor | float, *, invert: bool = False) -> Tensor:
+    wanted = test_elements._array() if isinstance(test_elements, Tensor) else test_elements
+    return from_numpy(np.asarray(np.isin(expect_tensor(elements)._array(), wanted, invert=invert)))

@@ -1,0 +1,174 @@
+"""Variances, norms, and sums of exponentials."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from rushlight.core.functions.arguments import Dims, axis_of, check_floating, expect_tensor, operation, reduced_axes
+from rushlight.core.functions.comparison import isinf, where
+from rushlight.core.functions.conversion import clone
+from rushlight.core.functions.promotion import cast, checked_dtype, floating, plain_number
+from rushlight.core.functions.reductions import Axes, count_of, mean, reduce
+from rushlight.core.fused import fused
+from rushlight.core.tensor import Tensor
+from rushlight.graph.dtypes import DType, float64
+from rushlight.graph.moments import VARIANCE
+from rushlight.graph.node import ShapeError
+
+
+def _root(x: Tensor, degree: float = 2) -> Tensor:
+    """A root whose gradient at 0 is 0, not infinite."""
+    zero = x == 0
+    return where(zero, 0, where(zero, 1, x) ** (1 / degree))
+
+
+@operation
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The sum of squared distances from the mean, over (count - correction). The correction is 1 by default."""
+    check_floating(input, "var")
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    if correction is None:
+        correction = unbiased is None or unbiased
+    elif unbiased is not None:
+        raise TypeError("Give either unbiased or correction, not both.")
+    if not input._shape:
+        input, keepdim = input.reshape(1), False
+    axes = reduced_axes(dim, len(input._shape))
+    result, count = reduce(VARIANCE, input, axes, keepdim), count_of(input, axes)
+    return result * (count / (count - correction) if count > correction else math.inf) if correction else result
+
+
+@operation
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    return _root(var(input, dim, unbiased, keepdim, correction=correction))
+
+
+@operation
+def var_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    centre = mean(input, None if isinstance(dim, bool) else dim, keepdim)
+    return var(input, dim, unbiased, keepdim, correction=correction), centre
+
+
+def std_mean(input: Tensor, *args: Any, **options: Any) -> tuple[Tensor, Tensor]:
+    variance, centre = var_mean(input, *args, **options)
+    return _root(variance), centre
+
+
+@fused
+def _norm(x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
+    if order == 0:
+        return cast((x != 0).sum(axes, keepdim), x.dtype)
+    if order == 1 or (order == math.inf and not count_of(x, axes)):
+        return x.abs().sum(axes, keepdim)
+    if math.isinf(order):
+        return x.abs().amax(axes, keepdim) if order > 0 else x.abs().amin(axes, keepdim)
+    wide = cast(x, float64)  # the squares of float32 values can overflow where their norm does not
+    if order == 2:
+        powers = wide * wide
+    else:
+        powers = where(wide == 0, 0.0 if order > 0 else math.inf, where(wide == 0, 1, wide.abs()) ** order)
+    return cast(_root(powers.sum(axes, keepdim), order), x.dtype)
+
+
+@operation
+def vector_norm(
+    x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """sum(|x| ** ord) ** (1 / ord). Order 0 counts nonzero elements; an infinite one gives an extreme."""
+    x = cast(x, checked_dtype(dtype, x.dtype))
+    check_floating(x, "norm")
+    return _norm(x, float(plain_number(ord)), reduced_axes(dim, len(x._shape)), bool(keepdim))
+
+
+@operation
+def norm(
+    input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    """The p-norm of the elements along `dim`, by default the Euclidean norm of them all."""
+    if p is None or p == "fro":
+        p = 2
+    if p == "nuc":
+        raise NotImplementedError("The nuclear norm needs singular values, which Rushlight does not compute.")
+    return vector_norm(input, float(p), dim, keepdim, dtype=dtype)
+
+
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    return norm(input - other, p)
+
+
+@operation
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    """The distance between each row of x1 (..., n, d) and each row of x2 (..., m, d)."""
+    if min(len(x1._shape), len(expect_tensor(x2)._shape)) < 2 or x1._shape[-1] != x2._shape[-1]:
+        raise ShapeError(f"cdist() needs shapes (..., n, d) and (..., m, d) but got {x1._shape} and {x2._shape}.")
+    return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+
+
+@fused
+def _logsumexp(x: Tensor, axes: Axes, keepdim: bool) -> Tensor:
+    peak = x.detach().amax(axes, keepdim=True)
+    peak = where(isinf(peak), 0, peak)
+    total = (x - peak).exp().sum(axes, keepdim)
+    return total.log() + peak.reshape(total._shape)
+
+
+@operation
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """log(sum(exp(input))), without overflow."""
+    x, axes = floating(input), reduced_axes(dim, len(input._shape))
+    return _logsumexp(x, axes, bool(keepdim)) if count_of(x, axes) else x.sum(axes, keepdim).log()
+
+
+@fused
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    peak = x.detach().amax(axis, keepdim=True)
+    masked = peak == -math.inf
+    weights = (x - where(masked, 0, peak)).exp()
+    return weights / where(masked, 1, weights.sum(axis, keepdim=True))
+
+
+@fused
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    shifted = x - x.detach().amax(axis, keepdim=True)
+    return shifted - shifted.exp().sum(axis, keepdim=True).log()
+
+
+def _normalised(formula: Callable[[Tensor, int], Tensor], input: Tensor, dim: int, dtype: DType | None) -> Tensor:
+    x, axis = cast(input, checked_dtype(dtype, input.dtype)), axis_of(dim, len(input._shape))
+    check_floating(x, "softmax")
+    return clone(x) if 0 in x._shape else formula(x, axis)
+
+
+@operation
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """exp(x) / sum(exp(x)) along `dim`. A row that is all -inf gives zeros, with zero gradient."""
+    return _normalised(_softmax, input, dim, dtype)
+
+
+@operation
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    return _normalised(_log_softmax, input, dim, dtype)

@@ -1,0 +1,195 @@
+"""Roots, exponentials, logarithms and their kin. Integers become floating-point first."""
+
+from __future__ import annotations
+
+import math
+
+from rushlight.core.functions.comparison import isinf, where
+from rushlight.core.functions.creation import as_tensor
+from rushlight.core.functions.promotion import Operand, cast, floating, floating_type, result_type
+from rushlight.core.fused import fused
+from rushlight.core.tensor import Tensor, record
+from rushlight.graph import elementwise as ops
+from rushlight.graph.dtypes import float64
+
+
+def sqrt(input: Tensor) -> Tensor:
+    return record(ops.SQRT, (floating(input),))
+
+
+def rsqrt(input: Tensor) -> Tensor:
+    return 1.0 / sqrt(input)
+
+
+def exp(input: Tensor) -> Tensor:
+    return record(ops.EXP, (floating(input),))
+
+
+def exp2(input: Tensor) -> Tensor:
+    return 2.0 ** floating(input)
+
+
+def expm1(input: Tensor) -> Tensor:
+    return record(ops.EXPM1, (floating(input),))
+
+
+def log(input: Tensor) -> Tensor:
+    return record(ops.LOG, (floating(input),))
+
+
+def log1p(input: Tensor) -> Tensor:
+    return record(ops.LOG1P, (floating(input),))
+
+
+def _log_to_base(x: Tensor, base: int) -> Tensor:
+    """Taken in float64, so that a whole power of the base gives a whole number."""
+    return cast(log(cast(x, float64)) / math.log(base), x.dtype)
+
+
+def log2(input: Tensor) -> Tensor:
+    return _log_to_base(floating(input), 2)
+
+
+def log10(input: Tensor) -> Tensor:
+    return _log_to_base(floating(input), 10)
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    return record(ops.SIGMOID, (floating(input),))
+
+
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    x = floating(input) if eps is None else floating(input).clamp(eps, 1 - eps)
+    return log(x / (1 - x))
+
+
+def tanh(input: Tensor) -> Tensor:
+    return record(ops.TANH, (floating(input),))
+
+
+def erf(input: Tensor) -> Tensor:
+    return record(ops.ERF, (floating(input),))
+
+
+def erfc(input: Tensor) -> Tensor:
+    """1 - erf(x), accurate in the tail."""
+    return _erfc(floating(input))
+
+
+@fused
+def _erfc(x: Tensor) -> Tensor:
+    wide = cast(x, float64)
+    far = wide.clamp(3, 30)
+    fraction = far
+    for k in range(32, 0, -1):  # Laplace's continued fraction
+        fraction = far + k / 2 / fraction
+    return cast(where(wide > 3, exp(-far * far) / (fraction * math.sqrt(math.pi)), 1 - erf(wide)), x.dtype)
+
+
+def sin(input: Tensor) -> Tensor:
+    return record(ops.SIN, (floating(input),))
+
+
+def cos(input: Tensor) -> Tensor:
+    return record(ops.COS, (floating(input),))
+
+
+def tan(input: Tensor) -> Tensor:
+    return sin(input) / cos(input)
+
+
+def atan(input: Tensor) -> Tensor:
+    return record(ops.ATAN, (floating(input),))
+
+
+def asin(input: Tensor) -> Tensor:
+    x = floating(input)
+    return 2 * atan(x / (1 + sqrt((1 - x) * (1 + x))))
+
+
+def acos(input: Tensor) -> Tensor:
+    x = floating(input)
+    return 2 * atan(sqrt((1 - x) / (1 + x)))
+
+
+def sinh(input: Tensor) -> Tensor:
+    half = floating(input) * 0.5  # through halves, so that nothing overflows before the result does
+    return (expm1(half) - expm1(-half)) * ((exp(half) + exp(-half)) * 0.5)
+
+
+def cosh(input: Tensor) -> Tensor:
+    half = floating(input) * 0.5
+    rising, falling = exp(half), exp(-half)
+    return rising * 0.5 * rising + falling * 0.5 * falling
+
+
+def atanh(input: Tensor) -> Tensor:
+    x = floating(input)
+    return (log1p(x) - log1p(-x)) * 0.5
+
+
+def asinh(input: Tensor) -> Tensor:
+    x = floating(input)
+    size = where(x < 0, -x, x)  # unlike abs, it has a slope at 0
+    near, far = cast(size, float64).clamp(max=1e9), cast(size, float64).clamp(min=1e9)
+    result = where(size < 1e9, log1p(near + near * near / (1 + sqrt(1 + near * near))), log(far) + math.log(2))
+    return cast(where(x < 0, -result, result), x.dtype)
+
+
+def acosh(input: Tensor) -> Tensor:
+    x = floating(input)
+    return 2 * asinh(sqrt((x - 1) * 0.5))
+
+
+def deg2rad(input: Tensor) -> Tensor:
+    return floating(input) * (math.pi / 180)
+
+
+def rad2deg(input: Tensor) -> Tensor:
+    return floating(input) * (180 / math.pi)
+
+
+def _floating_pair(a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
+    dtype = floating_type(result_type(a, b))
+    return as_tensor(a, dtype), as_tensor(b, dtype)
+
+
+def atan2(input: Tensor, other: Tensor) -> Tensor:
+    """The angle of the point (other, input), in [-π, π]."""
+    return _atan2(*_floating_pair(input, other))
+
+
+def _is_negative(x: Tensor) -> Tensor:
+    return (x < 0) | (1 / x < 0)  # -0.0 too
+
+
+@fused
+def _atan2(y: Tensor, x: Tensor) -> Tensor:
+    corner = isinf(x) & isinf(y)
+    x, y = where(corner, x.sign(), x), where(corner, y.sign(), y)
+    steep, origin = y.abs() > x.abs(), (x == 0) & (y == 0)
+    angle = atan(where(origin, 0, where(steep, x, y)) / where(origin, 1, where(steep, y, x)))
+    half_turn = cast(where(_is_negative(y), -1, 1), x.dtype) * math.pi
+    return where(steep, half_turn / 2 - angle, where(_is_negative(x), angle + half_turn, angle))
+
+
+def hypot(input: Tensor, other: Tensor) -> Tensor:
+    a, b = _floating_pair(input, other)
+    return cast(sqrt(cast(a, float64) ** 2 + cast(b, float64) ** 2), a.dtype)
+
+
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """log(exp(input) + exp(other)), without overflow."""
+    return _logaddexp(*_floating_pair(input, other))
+
+
+@fused
+def _logaddexp(a: Tensor, b: Tensor) -> Tensor:
+    high, low = where(a < b, b, a), where(a < b, a, b)
+    return high + log1p(exp(where(isinf(a) & (a == b), 0, low - high)))
+
+
+def xlogy(input: Operand, other: Operand) -> Tensor:
+    """input * log(other), and 0 where input is 0."""
+    x, y = _floating_pair(input, other)
+    return x * log(where((x == 0) & ((y <= 0) | isinf(y)), 1, y))

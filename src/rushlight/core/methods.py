@@ -1,0 +1,456 @@
+"""Every method, operator and property of `Tensor` that is made of the tensor functions.
+
+They are listed in a class so that a type checker can see them, and are copied on to `Tensor` at import.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from typing import Any
+
+from rushlight.core import gradients, hooks, printing
+from rushlight.core.devices import CPU, Device, DeviceLike
+from rushlight.core.functions import (
+    arithmetic,
+    comparison,
+    conversion,
+    creation,
+    gathering,
+    indexing,
+    inplace,
+    joining,
+    matrices,
+    products,
+    protocols,
+    reductions,
+    sampling,
+    shapes,
+    sorting,
+    statistics,
+    transcendental,
+)
+from rushlight.core.functions.inplace import in_place, reshaping_in_place
+from rushlight.core.functions.promotion import cast
+from rushlight.core.functions.protocols import operator
+from rushlight.core.tensor import Tensor
+from rushlight.graph import dtypes
+
+Operator = Callable[[Any, Any], "Tensor"]
+
+
+def _operators(function: Callable[..., Tensor]) -> tuple[Operator, Operator, Operator]:
+    return operator(function), operator(function, reflected=True), operator(in_place(function))
+
+
+def _converter(dtype: dtypes.DType) -> Callable[[Any], Tensor]:
+    return lambda self: cast(self, dtype)
+
+
+class Methods:
+    abs = arithmetic.abs
+    absolute = arithmetic.abs
+    add = arithmetic.add
+    addcdiv = arithmetic.addcdiv
+    addcmul = arithmetic.addcmul
+    ceil = arithmetic.ceil
+    clamp = arithmetic.clamp
+    clamp_max = arithmetic.clamp_max
+    clamp_min = arithmetic.clamp_min
+    clip = arithmetic.clamp
+    div = arithmetic.div
+    divide = arithmetic.div
+    floor = arithmetic.floor
+    floor_divide = arithmetic.floor_divide
+    fmod = arithmetic.fmod
+    frac = arithmetic.frac
+    lerp = arithmetic.lerp
+    maximum = arithmetic.maximum
+    minimum = arithmetic.minimum
+    mul = arithmetic.mul
+    multiply = arithmetic.mul
+    neg = arithmetic.neg
+    negative = arithmetic.neg
+    positive = arithmetic.positive
+    pow = arithmetic.pow
+    reciprocal = arithmetic.reciprocal
+    relu = arithmetic.relu
+    remainder = arithmetic.remainder
+    round = arithmetic.round
+    sign = arithmetic.sign
+    square = arithmetic.square
+    sub = arithmetic.sub
+    subtract = arithmetic.sub
+    true_divide = arithmetic.div
+    trunc = arithmetic.trunc
+
+    acos = transcendental.acos
+    acosh = transcendental.acosh
+    asin = transcendental.asin
+    asinh = transcendental.asinh
+    atan = transcendental.atan
+    atan2 = transcendental.atan2
+    atanh = transcendental.atanh
+    cos = transcendental.cos
+    cosh = transcendental.cosh
+    deg2rad = transcendental.deg2rad
+    erf = transcendental.erf
+    erfc = transcendental.erfc
+    exp = transcendental.exp
+    exp2 = transcendental.exp2
+    expm1 = transcendental.expm1
+    hypot = transcendental.hypot
+    log = transcendental.log
+    log10 = transcendental.log10
+    log1p = transcendental.log1p
+    log2 = transcendental.log2
+    logaddexp = transcendental.logaddexp
+    logit = transcendental.logit
+    rad2deg = transcendental.rad2deg
+    rsqrt = transcendental.rsqrt
+    sigmoid = transcendental.sigmoid
+    sin = transcendental.sin
+    sinh = transcendental.sinh
+    sqrt = transcendental.sqrt
+    tan = transcendental.tan
+    tanh = transcendental.tanh
+    xlogy = transcendental.xlogy
+
+    allclose = comparison.allclose
+    bitwise_and = comparison.bitwise_and
+    bitwise_not = comparison.bitwise_not
+    bitwise_or = comparison.bitwise_or
+    bitwise_xor = comparison.bitwise_xor
+    eq = comparison.eq
+    equal = comparison.equal
+    ge = comparison.ge
+    greater = comparison.gt
+    greater_equal = comparison.ge
+    gt = comparison.gt
+    isclose = comparison.isclose
+    isfinite = comparison.isfinite
+    isinf = comparison.isinf
+    isnan = comparison.isnan
+    isneginf = comparison.isneginf
+    isposinf = comparison.isposinf
+    le = comparison.le
+    less = comparison.lt
+    less_equal = comparison.le
+    logical_and = comparison.logical_and
+    logical_not = comparison.logical_not
+    logical_or = comparison.logical_or
+    logical_xor = comparison.logical_xor
+    lt = comparison.lt
+    masked_fill = comparison.masked_fill
+    nan_to_num = comparison.nan_to_num
+    ne = comparison.ne
+    not_equal = comparison.ne
+    where = comparison.where_method
+
+    all = reductions.all
+    amax = reductions.amax
+    amin = reductions.amin
+    any = reductions.any
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    count_nonzero = reductions.count_nonzero
+    cumprod = reductions.cumprod
+    cumsum = reductions.cumsum
+    max = reductions.max
+    mean = reductions.mean
+    min = reductions.min
+    nanmean = reductions.nanmean
+    nansum = reductions.nansum
+    prod = reductions.prod
+    sum = reductions.sum
+
+    dist = statistics.dist
+    log_softmax = statistics.log_softmax
+    logsumexp = statistics.logsumexp
+    norm = statistics.norm
+    softmax = statistics.softmax
+    std = statistics.std
+    var = statistics.var
+
+    broadcast_to = shapes.expand
+    chunk = shapes.chunk
+    contiguous = shapes.contiguous
+    diagonal = shapes.diagonal
+    dim = shapes.ndim
+    expand = shapes.expand
+    expand_as = shapes.expand_as
+    flatten = shapes.flatten
+    is_contiguous = shapes.is_contiguous
+    moveaxis = shapes.movedim
+    movedim = shapes.movedim
+    narrow = shapes.narrow
+    ndimension = shapes.ndim
+    nelement = shapes.numel
+    numel = shapes.numel
+    permute = shapes.permute
+    ravel = shapes.ravel
+    reshape = shapes.reshape
+    reshape_as = shapes.reshape_as
+    select = shapes.select
+    size = shapes.size
+    split = shapes.split
+    squeeze = shapes.squeeze
+    stride = shapes.stride
+    swapaxes = shapes.transpose
+    t = shapes.t
+    tensor_split = shapes.tensor_split
+    transpose = shapes.transpose
+    unbind = shapes.unbind
+    unflatten = shapes.unflatten
+    unfold = shapes.unfold
+    unsqueeze = shapes.unsqueeze
+    view = shapes.view
+    view_as = shapes.view_as
+
+    diff = joining.diff
+    flip = joining.flip
+    fliplr = joining.fliplr
+    flipud = joining.flipud
+    repeat = joining.repeat
+    repeat_interleave = joining.repeat_interleave
+    roll = joining.roll
+    rot90 = joining.rot90
+    tile = joining.tile
+
+    diag = matrices.diag
+    diag_embed = matrices.diag_embed
+    trace = matrices.trace
+    tril = matrices.tril
+    triu = matrices.triu
+
+    gather = gathering.gather
+    index_add = gathering.index_add
+    index_copy = gathering.index_copy
+    index_fill = gathering.index_fill
+    index_select = gathering.index_select
+    masked_select = gathering.masked_select
+    nonzero = gathering.nonzero
+    scatter = gathering.scatter
+    scatter_add = gathering.scatter_add
+    take = gathering.take
+    take_along_dim = gathering.take_along_dim
+
+    index_put = indexing.index_put
+    index_put_ = indexing.index_put_
+
+    addmm = products.addmm
+    addmv = products.addmv
+    baddbmm = products.baddbmm
+    bmm = products.bmm
+    dot = products.dot
+    matmul = products.matmul
+    mm = products.mm
+    mv = products.mv
+    outer = products.outer
+
+    argsort = sorting.argsort
+    bincount = sorting.bincount
+    kthvalue = sorting.kthvalue
+    median = sorting.median
+    quantile = sorting.quantile
+    sort = sorting.sort
+    topk = sorting.topk
+    unique = sorting.unique
+    unique_consecutive = sorting.unique_consecutive
+
+    clone = conversion.clone
+    is_floating_point = conversion.is_floating_point
+    item = conversion.item
+    numpy = conversion.numpy
+    to = conversion.to
+    tolist = conversion.tolist
+    type = conversion.type_
+    type_as = conversion.type_as
+
+    new = creation.new
+    new_empty = creation.new_zeros
+    new_full = creation.new_full
+    new_ones = creation.new_ones
+    new_tensor = creation.new_tensor
+    new_zeros = creation.new_zeros
+
+    copy_ = inplace.copy_
+    detach_ = inplace.detach_
+    fill_ = inplace.fill_
+    fill_diagonal_ = inplace.fill_diagonal_
+    zero_ = inplace.zero_
+
+    abs_ = in_place(abs)
+    add_ = in_place(add)
+    addcdiv_ = in_place(addcdiv)
+    addcmul_ = in_place(addcmul)
+    addmm_ = in_place(addmm)
+    bitwise_and_ = in_place(bitwise_and)
+    bitwise_not_ = in_place(bitwise_not)
+    bitwise_or_ = in_place(bitwise_or)
+    bitwise_xor_ = in_place(bitwise_xor)
+    ceil_ = in_place(ceil)
+    clamp_ = in_place(clamp)
+    clamp_max_ = in_place(clamp_max)
+    clamp_min_ = in_place(clamp_min)
+    clip_ = in_place(clip)
+    cos_ = in_place(cos)
+    cumsum_ = in_place(cumsum)
+    div_ = in_place(div)
+    eq_ = in_place(eq)
+    erf_ = in_place(erf)
+    exp_ = in_place(exp)
+    expm1_ = in_place(expm1)
+    floor_ = in_place(floor)
+    floor_divide_ = in_place(floor_divide)
+    fmod_ = in_place(fmod)
+    ge_ = in_place(ge)
+    gt_ = in_place(gt)
+    index_add_ = in_place(index_add)
+    index_copy_ = in_place(index_copy)
+    index_fill_ = in_place(index_fill)
+    le_ = in_place(le)
+    lerp_ = in_place(lerp)
+    log_ = in_place(log)
+    log1p_ = in_place(log1p)
+    logical_and_ = in_place(logical_and)
+    logical_not_ = in_place(logical_not)
+    logical_or_ = in_place(logical_or)
+    lt_ = in_place(lt)
+    masked_fill_ = in_place(masked_fill)
+    mul_ = in_place(mul)
+    nan_to_num_ = in_place(nan_to_num)
+    ne_ = in_place(ne)
+    neg_ = in_place(neg)
+    pow_ = in_place(pow)
+    reciprocal_ = in_place(reciprocal)
+    relu_ = in_place(relu)
+    remainder_ = in_place(remainder)
+    round_ = in_place(round)
+    rsqrt_ = in_place(rsqrt)
+    scatter_ = in_place(scatter)
+    scatter_add_ = in_place(scatter_add)
+    sigmoid_ = in_place(sigmoid)
+    sign_ = in_place(sign)
+    sin_ = in_place(sin)
+    sqrt_ = in_place(sqrt)
+    square_ = in_place(square)
+    sub_ = in_place(sub)
+    tanh_ = in_place(tanh)
+    tril_ = in_place(tril)
+    triu_ = in_place(triu)
+    true_divide_ = in_place(true_divide)
+    trunc_ = in_place(trunc)
+    squeeze_ = reshaping_in_place(squeeze)
+    t_ = reshaping_in_place(t)
+    transpose_ = reshaping_in_place(transpose)
+    unsqueeze_ = reshaping_in_place(unsqueeze)
+
+    __add__, __radd__, __iadd__ = _operators(add)
+    __sub__, __rsub__, __isub__ = _operators(sub)
+    __mul__, __rmul__, __imul__ = _operators(mul)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(div)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(remainder)
+    __pow__, __rpow__, __ipow__ = _operators(pow)
+    __matmul__, __rmatmul__ = operator(matmul), operator(matmul, reflected=True)
+    __and__, __rand__, __iand__ = _operators(bitwise_and)
+    __or__, __ror__, __ior__ = _operators(bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(bitwise_xor)
+    __eq__ = operator(eq)
+    __ne__ = operator(ne)
+    __lt__ = operator(lt)
+    __le__ = operator(le)
+    __gt__ = operator(gt)
+    __ge__ = operator(ge)
+    __neg__, __pos__, __abs__, __invert__ = neg, positive, abs, bitwise_not
+
+    __init__ = protocols.initialise
+    __hash__ = object.__hash__
+    __len__ = protocols.length
+    __iter__ = protocols.rows
+    __contains__ = protocols.contains
+    __getitem__ = indexing.getitem
+    __setitem__ = indexing.setitem
+    __bool__ = conversion.truth
+    __float__ = conversion.as_float
+    __int__ = conversion.as_int
+    __index__ = conversion.as_index
+    __array__ = conversion.as_array
+    __array_wrap__ = protocols.from_ufunc
+    __array_priority__ = 1000  # `array * tensor` is left to the tensor
+    __repr__ = printing.describe
+    __format__ = printing.formatted
+    __reduce_ex__ = protocols.pickled
+    __copy__ = protocols.shallow_copy
+    __deepcopy__ = protocols.deep_copy
+
+    bool = _converter(dtypes.bool_)
+    byte = _converter(dtypes.uint8)
+    char = _converter(dtypes.int8)
+    short = _converter(dtypes.int16)
+    int = _converter(dtypes.int32)
+    long = _converter(dtypes.int64)
+    float = _converter(dtypes.float32)
+    double = _converter(dtypes.float64)
+
+    bernoulli = sampling.bernoulli
+    bernoulli_ = sampling.bernoulli_
+    exponential_ = sampling.exponential_
+    multinomial = sampling.multinomial
+    normal_ = sampling.normal_
+    random_ = sampling.random_
+    uniform_ = sampling.uniform_
+
+    register_hook = hooks.register_hook
+    retain_grad = hooks.retain_grad
+
+    @property
+    def retains_grad(self: Any) -> builtins.bool:
+        return hooks.retains_grad(self)
+
+    def backward(
+        self: Any,
+        gradient: Tensor | None = None,
+        retain_graph: builtins.bool | None = None,
+        create_graph: builtins.bool = False,
+        inputs: gradients.Tensors | None = None,
+    ) -> None:
+        """Add this tensor's gradient to the `.grad` of each leaf that it depends on, or only of `inputs`."""
+        gradients.backward(self, gradient, retain_graph, create_graph, inputs)
+
+    @property
+    def ndim(self: Any) -> builtins.int:
+        return len(self._shape)
+
+    @property
+    def T(self: Any) -> Tensor:
+        return shapes.reversed_axes(self)
+
+    @property
+    def mT(self: Any) -> Tensor:
+        return shapes.matrix_transpose(self)
+
+    @property
+    def nbytes(self: Any) -> builtins.int:
+        return self.numel() * self.dtype.itemsize
+
+    def element_size(self: Any) -> builtins.int:
+        return self.dtype.itemsize
+
+    @property
+    def device(self) -> Device:
+        return CPU
+
+    is_cpu, is_cuda, is_sparse = True, False, False
+
+    def cpu(self: Any) -> Tensor:
+        return self
+
+    def cuda(self: Any, device: DeviceLike = None, non_blocking: builtins.bool = False) -> Tensor:
+        return conversion.to(self, "cuda")
+
+
+for _name, _member in vars(Methods).items():
+    if _name not in vars(Tensor) and not _name.endswith(("annotations__", "annotate_func__", "annotations_cache__")):
+        setattr(Tensor, _name, _member)
