@@ -152,7 +152,9 @@ def _compute(roots: list[Node], journal: Sequence[tuple[ref[Storage], Node]]) ->
     plan.run([nodes[number].data for number in reversed(inputs)], partial(_realise, results, plan.layouts))
 
 
-def _discount(journal: Sequence[tuple[ref[Storage], Node]], numbers: dict[Node, int], uses: list[int]) -> dict[int, int]:
+def _discount(
+    journal: Sequence[tuple[ref[Storage], Node]], numbers: dict[Node, int], uses: list[int]
+) -> dict[int, int]:
     """Count the journal's references as explained, and pair each replaced input's line with its successor's."""
     written = {}
     for weak, old in journal:

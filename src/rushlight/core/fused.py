@@ -92,7 +92,9 @@ def _about(tensor: Tensor) -> object:
 
 def _trace(function: Callable[..., Any], signature: trees.Structure, tensors: list[Tensor]) -> _Entry:
     trace = Trace(fixes_numbers=True)
-    inputs = [Taped(placeholder(tensor), Step() if context.grad_enabled and tensor._tape() else None) for tensor in tensors]
+    inputs = [
+        Taped(placeholder(tensor), Step() if context.grad_enabled and tensor._tape() else None) for tensor in tensors
+    ]
     with tracing(trace):
         stand_ins = [wrap(value.node, value.edge) for value in inputs]
         args, kwargs = trees.unflatten(signature, iter(stand_ins))

@@ -40,7 +40,7 @@ class Trace:
         self.lives: list[tuple[Node, Callable[[], Number], Node]] = []  # placeholder, getter, the value this time
         self.guards: list[tuple[Callable[[], Any], Any]] = []
         self.watched: dict[int, tuple[Tensor, Step | None]] = {}  # outside tensors, with their edges
-        self.old_grads: dict[int, tuple[Tensor, Tensor | None]] = {}  # stand-ins for gradients that were read first
+        self.old_grads: dict[int, tuple[Tensor, Tensor | None, Node | None]] = {}  # stand-ins for those read first
         self.grads: dict[int, tuple[Tensor, Tensor | None]] = {}
         self.checks: list[Node] = []
 
@@ -69,8 +69,10 @@ class Trace:
         if tensor._storage in self.created:
             return tensor._grad
         if id(tensor) not in self.grads:
-            stand_in = None if tensor._grad is None else wrap(placeholder(tensor))
-            self.old_grads[id(tensor)] = self.grads[id(tensor)] = tensor, stand_in
+            node = None if tensor._grad is None else placeholder(tensor)
+            stand_in = None if node is None else wrap(node)
+            self.old_grads[id(tensor)] = tensor, stand_in, node
+            self.grads[id(tensor)] = tensor, stand_in
         return self.grads[id(tensor)][1]
 
     def write_grad(self, tensor: Tensor, grad: Tensor | None) -> None:

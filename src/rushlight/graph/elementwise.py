@@ -119,14 +119,10 @@ CHECK = Elementwise("check", lambda ok, x, failure: ok.select(x, x.literal(0)), 
 ADD = Elementwise("add", lambda x, y: x | y if x.dtype is bool_ else x + y, _same, _same)
 SUB = Elementwise("sub", operator.sub, _same, operator.neg)
 MUL = Elementwise("mul", operator.mul, lambda g, x, y: g * y, lambda g, x, y: g * x, keeps=ARGS)
-DIV = Elementwise(
-    "div", operator.truediv, lambda g, x, y: g / y, lambda g, x, y: -g * (x / y / y), keeps=ARGS, cost=4
-)
+DIV = Elementwise("div", operator.truediv, lambda g, x, y: g / y, lambda g, x, y: -g * (x / y / y), keeps=ARGS, cost=4)
 NEG = Elementwise("neg", operator.neg, operator.neg)
 QUOTIENT = Elementwise("quotient", formulas.quotient, cost=COSTLY)
-FMOD = Elementwise(
-    "fmod", formulas.fmod, lambda g, x, y: g, lambda g, x, y: -g * TRUNC(x / y), keeps=ARGS, cost=COSTLY
-)
+FMOD = Elementwise("fmod", formulas.fmod, lambda g, x, y: g, lambda g, x, y: -g * TRUNC(x / y), keeps=ARGS, cost=COSTLY)
 POW = Elementwise(
     "pow",
     formulas.power,

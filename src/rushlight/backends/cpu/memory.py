@@ -67,10 +67,10 @@ class Buffer:
 class Block(Buffer):
     """A buffer that owns `size` aligned bytes."""
 
-    __slots__ = ("size",)
+    __slots__ = ("reusable", "size")
 
-    def __init__(self, size: int) -> None:
-        self.size = 0
+    def __init__(self, size: int, reusable: bool = True) -> None:
+        self.size, self.reusable = 0, reusable
         try:
             self.owner, self.address = _heap.spare[size].pop()
             _heap.spare_bytes -= size
@@ -86,7 +86,7 @@ class Block(Buffer):
         # The defaults outlive the module's globals when the interpreter shuts down.
         size = self.size
         heap.used_bytes -= size
-        if 0 < size <= most // 4:
+        if 0 < size <= most // 4 and self.reusable:
             if heap.spare_bytes + size > most or heap.spare_blocks > blocks:
                 heap.release_spare()
             heap.spare.setdefault(size, []).append((self.owner, self.address))  # type: ignore[arg-type]

@@ -1,0 +1,120 @@
+"""Turning a plan's kernels into calls: a description of the code, the operands' places, and the integers to pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rushlight.backends.cpu import loops, transpose
+from rushlight.backends.cpu.axes import Spec
+from rushlight.backends.cpu.loops import COUNT, Body, Instruction, Store
+from rushlight.compiler.kernels import FETCH, LITERAL, LOAD, Access, Kernel
+from rushlight.compiler.plan import ERRORS, Place, Plan
+from rushlight.compiler.request import Machine
+from rushlight.compiler.tasks import Task
+from rushlight.compiler.terms import POSITION, SET
+from rushlight.graph import affine
+from rushlight.graph.dtypes import DType, named
+from rushlight.graph.elementwise import CHECK, Failure
+
+# Other literals are passed, because they may be a batch size or a length.
+COMPILED_LITERALS = {
+    (named(name), np.array(value, name).tobytes())
+    for name in ("bool", "uint8", "int32", "int64", "float32", "float64")
+    for value in (0, 1)
+}
+
+Checks = list[tuple[Failure, DType]]
+
+
+class Call(NamedTuple):
+    spec: Spec
+    operands: list[int]  # four integers for each
+    integers: list[int]
+    reduces: bool
+
+
+def _body_of(kernel: Kernel, places: dict[Any, Place], checks: Checks) -> tuple[Body, list[Access], list[int]]:
+    """A fused kernel's instructions, its operands, and the integers that the instructions need."""
+    numbers, expressions = kernel.body
+    operands: list[Access] = []
+    integers: list[int] = []
+    instructions = []
+    for expression in expressions:
+        op, attrs = expression.op, expression.attrs
+        if op is LOAD:
+            operands.append(attrs)
+            op, attrs = COUNT if attrs.buffer.kind is POSITION and not attrs.buffer.stored else LOAD, len(operands) - 1
+        elif op is FETCH:
+            access, count = attrs
+            operands.append(access)
+            integers += places[access.buffer].strides[access.free_axis], count
+            attrs = len(operands) - 1
+        elif op is LITERAL and (expression.dtype, attrs) not in COMPILED_LITERALS:
+            integers.append(int.from_bytes(attrs, "little", signed=True))
+            attrs = None
+        elif op is CHECK:
+            integers.append(len(checks))
+            checks.append((attrs, expression.dtype))
+            attrs = None
+        instructions.append(Instruction(op, attrs, tuple([numbers[arg] for arg in expression.args]), expression.dtype))
+    stores = []
+    for write, value, position in kernel.statements:
+        if write in kernel.writes:
+            stores.append(Store(len(operands), numbers[value], write.mode, position and numbers[position]))
+            operands.append(write)
+            if write.free_axis is not None:
+                integers += places[write.buffer].strides[write.free_axis], write.buffer.shape[write.free_axis]
+    return Body(tuple(instructions), tuple(stores)), operands, integers
+
+
+def _is_copy(body: Body) -> bool:
+    return (
+        len(body.instructions) == len(body.stores) == 1
+        and body.instructions[0].op is LOAD
+        and body.stores[0].mode is SET
+    )
+
+
+def _check_bounds(access: Access, kernel: Kernel) -> None:
+    """The last defence against a fault in the compiler: no kernel is given an access that leaves its buffer."""
+    for (low, high), size in zip(affine.bounds(access.index, kernel.space), access.buffer.shape, strict=True):
+        if low < 0 or high >= size:
+            raise RuntimeError(f"Internal error: a kernel over {kernel.space} would reach outside {access.buffer}.")
+
+
+def calls_for(kernel: Kernel, task: Task, plan: Plan, machine: Machine, checks: Checks) -> Sequence[Call]:
+    """The call for a whole chunk, and then the one for the last chunk if that is shorter."""
+    body = None
+    if kernel.form is None:
+        body, accesses, extras = _body_of(kernel, plan.places, checks)
+    else:
+        accesses, extras = [*kernel.form[1], *kernel.writes], []
+    partials = task.partials(kernel)
+    axis = kernel.split.axis if kernel.split and task.chunks > 1 else None
+    operands: list[int] = []
+    all_strides = []
+    for access in accesses:
+        _check_bounds(access, kernel)
+        place = plan.partials[access.buffer] if partials and access in partials else plan.places[access.buffer]
+        start, strides = affine.locate(access.index, place.strides, len(kernel.space))
+        size = access.buffer.dtype.itemsize
+        step = 0 if axis is None else strides[axis] * task.grain * size if place.tile is None else place.tile
+        operands += place.slot, place.offset + start * size, step, place.part_step
+        all_strides.append(strides)
+    if kernel.checks:
+        operands += ERRORS, 0, 0, 0
+
+    calls = []
+    for extent in dict.fromkeys([task.grain, task.extent - task.grain * (task.chunks - 1)]):
+        space = kernel.space if axis is None else (*kernel.space[:axis], extent, *kernel.space[axis + 1 :])
+        layout = space, tuple(all_strides), machine
+        if body is None:
+            spec, integers = kernel.form[0].bind(*layout)
+        else:
+            copying = _is_copy(body) and transpose.bind(body.instructions[0].dtype, *layout)
+            spec, integers = copying or loops.bind(body, *layout)
+        calls.append(Call(spec, operands, integers + extras, bool(partials)))
+    return calls

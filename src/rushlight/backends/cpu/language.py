@@ -1,0 +1,389 @@
+"""A small typed language for kernels, which writes LLVM IR as text.
+
+Loops are `with` blocks. A value is a scalar or a vector, and scalars widen to meet vectors.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from rushlight.graph.dtypes import DType, bool_, float32, float64, int8, int32, int64, uint8
+from rushlight.graph.lanes import Lanes
+from rushlight.graph.node import Number
+
+_NAMES = {bool_: "i1", float32: "float", float64: "double"}
+_ARITHMETIC = {"add", "sub", "mul", "and", "or", "xor", "shl"}
+_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_INTRINSICS = {
+    "abs": "fabs",
+    "sqrt": "sqrt",
+    "floor": "floor",
+    "rint": "rint",
+    "copysign": "copysign",
+    "fma": "fmuladd",
+}
+
+
+def type_name(dtype: DType, lanes: int = 1) -> str:
+    name = _NAMES.get(dtype) or f"i{8 * dtype.itemsize}"
+    return name if lanes == 1 else f"<{lanes} x {name}>"
+
+
+def _suffix(dtype: DType, lanes: int) -> str:
+    name = f"{'f' if dtype.is_floating_point else 'i'}{8 * dtype.itemsize}"
+    return name if lanes == 1 else f"v{lanes}{name}"
+
+
+def _spell(number: Number, dtype: DType) -> str:
+    if dtype is bool_:
+        return "true" if number else "false"
+    if dtype.is_floating_point:  # LLVM spells both widths as the bits of a double
+        with np.errstate(over="ignore"):
+            return "0x" + struct.pack(">d", float(dtype.numpy.type(number))).hex()
+    half = 1 << (8 * dtype.itemsize - 1)
+    return str((int(number) + half) % (2 * half) - half)
+
+
+class Value(Lanes):
+    __slots__ = ("dtype", "k", "lanes", "name", "number")
+
+    def __init__(self, k: Function, name: str, dtype: DType, lanes: int = 1, number: Number | None = None) -> None:
+        self.k = k
+        self.name = name
+        self.dtype = dtype
+        self.lanes = lanes
+        self.number = number  # where it is known while generating
+
+    def __str__(self) -> str:
+        return f"{type_name(self.dtype, self.lanes)} {self.name}"
+
+    def literal(self, number: Number) -> Value:
+        return self.k.literal(number, self.dtype)
+
+    def broadcast(self, lanes: int) -> Value:
+        if self.lanes == lanes:
+            return self
+        if self.number is not None:
+            return Value(self.k, f"splat ({self})", self.dtype, lanes)
+        kind = type_name(self.dtype, lanes)
+        first = self.k.value(f"insertelement {kind} poison, {self}, i64 0", self.dtype, lanes)
+        return self.k.value(f"shufflevector {first}, {kind} poison, <{lanes} x i32> zeroinitializer", self.dtype, lanes)
+
+    def compute(self, instruction: str, *others: Value | Number) -> Value:
+        k, dtype = self.k, self.dtype
+        operands = [self, *[other if isinstance(other, Value) else self.literal(other) for other in others]]
+        if dtype is int64 and (folded := _fold(instruction, *operands)) is not None:
+            return folded
+        lanes = max([operand.lanes for operand in operands])
+        x, *rest = [operand.broadcast(lanes) for operand in operands]
+        floating = dtype.is_floating_point
+        if instruction in _COMPARISONS:
+            sign = "" if instruction in ("eq", "ne") else "s" if dtype.is_signed else "u"
+            test = f"fcmp {_COMPARISONS[instruction]}" if floating else f"icmp {sign}{instruction}"
+            return k.value(f"{test} {x}, {rest[0].name}", bool_, lanes)
+        if instruction == "neg":
+            return k.value(f"fneg {x}", dtype, lanes) if floating else 0 - x
+        if instruction in _INTRINSICS:
+            if not floating:  # integers are whole already
+                return x.unless(x < 0, -x) if instruction == "abs" and dtype.is_signed else x
+            return k.call(f"@llvm.{_INTRINSICS[instruction]}.{_suffix(dtype, lanes)}", [x, *rest], dtype, lanes)
+        if floating:
+            opcode = f"f{instruction}"
+        elif instruction in _ARITHMETIC:
+            opcode = instruction
+        else:
+            opcode = "lshr" if instruction == "shr" else f"{'s' if dtype.is_signed else 'u'}{instruction}"
+        return k.value(f"{opcode} {x}, {rest[0].name}", dtype, lanes)
+
+    def fma(self, factor: Value | Number, term: Value | Number) -> Value:
+        return self.compute("fma", factor, term) if self.dtype.is_floating_point else self * factor + term
+
+    def select(self, chosen: Value, other: Value) -> Value:
+        lanes = max(self.lanes, chosen.lanes, other.lanes)
+        return self.k.value(f"select {self}, {chosen.broadcast(lanes)}, {other.broadcast(lanes)}", chosen.dtype, lanes)
+
+    def at_most(self, other: Value | int) -> Value:
+        return self.unless(self > other, other)
+
+    def cast(self, dtype: DType) -> Value:
+        source = self.dtype
+        if source is dtype:
+            return self
+        if dtype is bool_:
+            return self.differs(0)
+        if source.is_floating_point and not dtype.is_floating_point:
+            # Out of range the result is arbitrary, as on the hardware; `freeze` keeps it from being undefined.
+            whole = self._convert("fptosi", int64 if dtype is int64 else int32)
+            return self.k.value(f"freeze {whole}", whole.dtype, self.lanes).cast(dtype)
+        if source.is_floating_point:
+            return self._convert("fpext" if dtype is float64 else "fptrunc", dtype)
+        if dtype.is_floating_point:
+            return self._convert("sitofp" if source.is_signed else "uitofp", dtype)
+        if source is bool_ or source.itemsize < dtype.itemsize:
+            return self._convert("sext" if source.is_signed else "zext", dtype)
+        return self._convert("trunc" if source.itemsize > dtype.itemsize else "bitcast", dtype)
+
+    def reinterpret(self, dtype: DType) -> Value:
+        return self._convert("bitcast", dtype)
+
+    def _convert(self, opcode: str, dtype: DType) -> Value:
+        return self.k.value(f"{opcode} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
+
+    def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
+        """The given lanes of this vector followed by `other`."""
+        if len(picks) == 1:
+            return self.k.value(f"extractelement {self}, i64 {picks[0]}", self.dtype)
+        mask = ", ".join([f"i32 {pick}" for pick in picks])
+        text = f"shufflevector {self}, {self if other is None else other}, <{len(picks)} x i32> <{mask}>"
+        return self.k.value(text, self.dtype, len(picks))
+
+    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine the lanes into a scalar, halving the vector each time."""
+        value = self
+        while value.lanes > 1:
+            half = value.lanes // 2
+            value = combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
+        return value
+
+    def pointer(self, dtype: DType = int64) -> Pointer:
+        """This integer as an address."""
+        return Pointer(self.k, self.k.emit(f"inttoptr {self} to ptr"), dtype)
+
+
+def _fold(instruction: str, x: Value, y: Value | None = None, *_: Value) -> Value | None:
+    """Address arithmetic on known numbers needs no instructions."""
+    if y is None or instruction not in ("add", "mul"):
+        return None
+    if x.number is not None and y.number is not None:
+        return x.literal(x.number + y.number if instruction == "add" else x.number * y.number)
+    for known, other in (x, y), (y, x):
+        if known.number == (instruction == "mul"):
+            return other
+        if known.number == 0 and other.lanes == 1:
+            return known
+    return None
+
+
+class Pointer:
+    """The address of an element. Booleans are bytes in memory."""
+
+    __slots__ = ("dtype", "k", "name", "stored")
+
+    def __init__(self, k: Function, name: str, dtype: DType) -> None:
+        self.k = k
+        self.name = name
+        self.dtype = dtype
+        self.stored = uint8 if dtype is bool_ else dtype
+
+    def __str__(self) -> str:
+        return f"ptr {self.name}"
+
+    def __add__(self, offset: Value | int) -> Pointer:
+        if (offset if isinstance(offset, int) else offset.number) == 0:
+            return self
+        step = f"i64 {offset}" if isinstance(offset, int) else offset
+        return Pointer(self.k, self.k.emit(f"getelementptr {type_name(self.stored)}, {self}, {step}"), self.dtype)
+
+    def __getitem__(self, offset: Value | int) -> Value:
+        return (self + offset).load()
+
+    def __setitem__(self, offset: Value | int, value: Value | Number) -> None:
+        (self + offset).store(value if isinstance(value, Value) else self.k.literal(value, self.dtype))
+
+    def address(self) -> Value:
+        return self.k.value(f"ptrtoint {self} to i64", int64)
+
+    def load(self, lanes: int = 1, mask: Value | None = None) -> Value:
+        """Lanes outside the mask touch no memory and are 0."""
+        kind = type_name(self.stored, lanes)
+        if mask is None:
+            loaded = self.k.value(f"load {kind}, {self}, align {self.stored.itemsize}", self.stored, lanes)
+        else:
+            name = f"@llvm.masked.load.{_suffix(self.stored, lanes)}.p0"
+            loaded = self.k.call(
+                name, [self._aligned("ptr", self.name), mask, f"{kind} zeroinitializer"], self.stored, lanes
+            )
+        return loaded.cast(self.dtype)
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        value = value.cast(self.stored)
+        if mask is None:
+            self.k.do(f"store {value}, {self}, align {self.stored.itemsize}")
+        else:
+            name = f"@llvm.masked.store.{_suffix(self.stored, value.lanes)}.p0"
+            self.k.invoke(name, [value, self._aligned("ptr", self.name), mask])
+
+    def gather(self, offsets: Value, mask: Value | None = None) -> Value:
+        lanes = offsets.lanes
+        name = f"@llvm.masked.gather.{_suffix(self.stored, lanes)}.v{lanes}p0"
+        args = [*self._spread(offsets, mask), f"{type_name(self.stored, lanes)} zeroinitializer"]
+        return self.k.call(name, args, self.stored, lanes).cast(self.dtype)
+
+    def scatter(self, offsets: Value, value: Value, mask: Value | None = None) -> None:
+        name = f"@llvm.masked.scatter.{_suffix(self.stored, value.lanes)}.v{value.lanes}p0"
+        self.k.invoke(name, [value.cast(self.stored), *self._spread(offsets, mask)])
+
+    def prefetch(self, write: bool = False) -> None:
+        """Start bringing this line into the outer caches. Any address will do: a prefetch never faults."""
+        self.k.invoke("@llvm.prefetch.p0", [self, f"i32 {int(write)}", "i32 2", "i32 1"])
+
+    def _spread(self, offsets: Value, mask: Value | None) -> list[object]:
+        addresses = self.k.emit(f"getelementptr {type_name(self.stored)}, {self}, {offsets}")
+        everywhere = self.k.literal(True, bool_).broadcast(offsets.lanes)
+        return [self._aligned(f"<{offsets.lanes} x ptr>", addresses), everywhere if mask is None else mask]
+
+    def _aligned(self, kind: str, name: str) -> str:
+        return f"{kind} align {self.stored.itemsize} {name}"
+
+    # Sequentially consistent operations on an int64, for the threads.
+
+    def atomic_load(self) -> Value:
+        return self.k.value(f"load atomic i64, {self} seq_cst, align 8", int64)
+
+    def atomic(self, operation: str, value: Value | int) -> Value:
+        """Apply "xchg" or "add", and return what was there."""
+        operand = f"i64 {value}" if isinstance(value, int) else value
+        return self.k.value(f"atomicrmw {operation} {self}, {operand} seq_cst", int64)
+
+    def compare_and_swap(self, expected: Value, new: Value) -> Value:
+        pair = self.k.emit(f"cmpxchg {self}, {expected}, {new} seq_cst seq_cst")
+        return self.k.value(f"extractvalue {{i64, i1}} {pair}, 1", bool_)
+
+
+class Variable:
+    """A value that changes from one turn of a loop to the next. It ends up in a register."""
+
+    def __init__(self, k: Function, initial: Value) -> None:
+        self.k, self.dtype, self.lanes = k, initial.dtype, initial.lanes
+        self.name = k.allocate(type_name(initial.dtype, initial.lanes))
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        return self.k.value(f"load {type_name(self.dtype, self.lanes)}, ptr {self.name}", self.dtype, self.lanes)
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self.k.do(f"store {value.broadcast(self.lanes)}, ptr {self.name}")
+
+
+class Function:
+    """A function whose arguments are all 64-bit integers, and which returns nothing."""
+
+    def __init__(self, name: str, arguments: int) -> None:
+        self.name = name
+        self.arguments = [Value(self, f"%a{number}", int64) for number in range(arguments)]
+        self.allocations: list[str] = []
+        self.lines: list[str] = []
+        self.count = 0
+
+    def __str__(self) -> str:
+        head = f"define void @{self.name}({', '.join(map(str, self.arguments))}) nounwind {ATTRIBUTES} {{"
+        return "\n".join([head, *self.allocations, *self.lines, "ret void", "}", ""])
+
+    def _fresh(self, prefix: str) -> str:
+        self.count += 1
+        return f"{prefix}{self.count}"
+
+    def do(self, text: str) -> None:
+        self.lines.append(text)
+
+    def emit(self, text: str) -> str:
+        name = self._fresh("%v")
+        self.lines.append(f"{name} = {text}")
+        return name
+
+    def value(self, text: str, dtype: DType, lanes: int = 1) -> Value:
+        return Value(self, self.emit(text), dtype, lanes)
+
+    def call(self, callee: str, args: Sequence[object], dtype: DType, lanes: int = 1) -> Value:
+        return self.value(f"call {type_name(dtype, lanes)} {callee}({', '.join(map(str, args))})", dtype, lanes)
+
+    def invoke(self, callee: str, args: Sequence[object] = ()) -> None:
+        self.do(f"call void {callee}({', '.join(map(str, args))})")
+
+    def allocate(self, kind: str) -> str:
+        name = self._fresh("%s")
+        self.allocations.append(f"{name} = alloca {kind}")
+        return name
+
+    def array(self, dtype: DType, count: int) -> Pointer:
+        return Pointer(self, self.allocate(f"[{count} x {type_name(dtype)}]"), dtype)
+
+    def literal(self, number: Number, dtype: DType = int64) -> Value:
+        return Value(self, _spell(number, dtype), dtype, 1, number)
+
+    def variable(self, initial: Value | int) -> Variable:
+        return Variable(self, self.literal(initial) if isinstance(initial, int) else initial)
+
+    def lane_numbers(self, lanes: int, dtype: DType = int64) -> Value:
+        if lanes == 1:
+            return self.literal(0, dtype)
+        return Value(self, f"<{', '.join(f'{type_name(dtype)} {lane}' for lane in range(lanes))}>", dtype, lanes)
+
+    def first_lanes(self, lanes: int, count: Value) -> Value:
+        """The mask of the first `count` lanes, for a count from 0 to `lanes`."""
+        narrow = int32 if lanes < 64 else int8
+        return self.lane_numbers(lanes, narrow) < count.cast(narrow)
+
+    # ---- control flow
+
+    def _enter(self, label: str) -> None:
+        self.do(f"br label %{label}\n{label}:")
+
+    def _branch(self, condition: Value, otherwise: str) -> None:
+        label = self._fresh("then")
+        self.do(f"br {condition}, label %{label}, label %{otherwise}\n{label}:")
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        end = self._fresh("end")
+        self._branch(condition, end)
+        yield
+        self._enter(end)
+
+    @contextmanager
+    def repeat(self) -> Iterator[Callable[[Value], None]]:
+        """A loop that gives a function `keep_going(condition)`, which leaves it where the condition is false."""
+        top, end = self._fresh("top"), self._fresh("end")
+        self._enter(top)
+        yield lambda condition: self._branch(condition, end)
+        self.do(f"br label %{top}\n{end}:")
+
+    @contextmanager
+    def loop(self, stop: Value, start: Value | int = 0, step: Value | int = 1) -> Iterator[Value]:
+        """Count from `start` to below `stop`. The body runs at least once."""
+        counter = self.variable(start)
+        with self.repeat() as keep_going:
+            index = counter.value
+            yield index
+            counter.value = following = index + step
+            keep_going(following < stop)
+
+
+# Some processors ask for half-width vectors by default. Kernels choose their width themselves.
+ATTRIBUTES = '"prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins"'
+
+
+class Kernel(Function):
+    """A kernel gets a list of addresses, a list of integers, and whether its reductions start afresh."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, 3)
+        self._addresses, self._integers = (argument.pointer() for argument in self.arguments[:2])
+        self.fresh = self.arguments[2].differs(0)
+        self._taken = 0
+
+    def operand(self, number: int, dtype: DType) -> Pointer:
+        return self._addresses[number].pointer(dtype)
+
+    def parameter(self, known: int | None = None) -> Value:
+        """`known`, or if that is None the next integer of the list."""
+        if known is not None:
+            return self.literal(known)
+        self._taken += 1
+        return self._integers[self._taken - 1]

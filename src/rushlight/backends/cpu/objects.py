@@ -1,0 +1,143 @@
+"""From IR to machine code in this process, by way of a per-user cache of object files."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import hashlib
+import itertools
+import os
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from rushlight.backends.cpu.axes import Spec
+from rushlight.backends.cpu.language import Kernel
+from rushlight.backends.cpu.target import Target, named
+
+MAX_LOADED = 4096  # kernels kept in memory, beyond those that a cached plan uses
+MAX_FILES = 20_000
+CHECKSUM_BYTES = 32
+
+
+@cache
+def _target_machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def compile_ir(text: str, target: Target) -> bytes:
+    """An object file. The generators write what they mean, so only variables need promoting to registers."""
+    machine = _target_machine(target)
+    with llvm.parse_assembly(f'target triple = "{target.triple}"\n{text}') as module:
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        with llvm.create_new_module_pass_manager() as passes, llvm.create_pipeline_tuning_options() as options:
+            passes.add_sroa_pass()
+            with llvm.create_pass_builder(machine, options) as builder:
+                passes.run(module, builder)
+        return machine.emit_object(module)
+
+
+def kernel_ir(spec: Spec, name: str) -> str:
+    kernel = Kernel(name)
+    spec.generate(kernel)
+    return str(kernel)
+
+
+@cache
+def _generator_digest() -> str:
+    """Identifies everything that turns a description into code, so that a warm start generates no IR."""
+    digest = hashlib.sha256(repr(llvm.llvm_version_info).encode())
+    package = Path(__file__).parents[2]
+    for file in sorted(
+        [*package.glob("backends/cpu/*.py"), *package.glob("graph/*.py"), *package.glob("compiler/*.py")]
+    ):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def symbol_for(description: object, target: Target) -> str:
+    return "k" + hashlib.sha256(repr((_generator_digest(), target, description)).encode()).hexdigest()[:40]
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("RUSHLIGHT_CACHE"):
+        return Path(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_path("rushlight") / "kernels"
+
+
+def _checksum(symbol: str, code: bytes) -> bytes:
+    return hashlib.sha256(symbol.encode() + code).digest()
+
+
+def object_for(symbol: str, target: Target, generate: Callable[[], str]) -> bytes:
+    """The cached object, or a new one. A cache that is damaged or cannot be written costs only time."""
+    folder = cache_folder()
+    file = folder / f"{symbol}.kernel"
+    with contextlib.suppress(OSError):
+        content = file.read_bytes()
+        if content[:CHECKSUM_BYTES] == _checksum(symbol, content[CHECKSUM_BYTES:]):  # a truncated object would crash
+            return content[CHECKSUM_BYTES:]
+    code = compile_ir(generate(), target)
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.write_bytes(_checksum(symbol, code) + code)  # a reader that comes too early fails the checksum
+        if symbol.endswith("00"):
+            _prune(folder)
+    return code
+
+
+def _prune(folder: Path) -> None:
+    files = sorted(folder.glob("k*.kernel"), key=lambda file: file.stat().st_mtime)
+    for file in files[: len(files) - MAX_FILES // 2] if len(files) > MAX_FILES else ():
+        file.unlink()
+
+
+@cache
+def _jit() -> llvm.LLJIT:
+    _target_machine(named("host"))
+    jit = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(jit))  # workers may still be inside its code when Python exits
+    return jit
+
+
+_libraries = itertools.count()
+
+
+def link(objects: Iterable[bytes], symbols: Iterable[str]) -> llvm.ResourceTracker:
+    """Load objects. The result maps symbols to addresses, which are valid while it lives."""
+    library = llvm.JITLibraryBuilder().add_current_process()
+    for code in objects:
+        library.add_object_img(code)
+    for symbol in symbols:
+        library.export_symbol(symbol)
+    return library.link(_jit(), f"library{next(_libraries)}")
+
+
+_loaded: OrderedDict[tuple[type, Spec, Target], tuple[int, llvm.ResourceTracker]] = OrderedDict()
+
+
+def load_kernels(specs: Iterable[Spec], target: Target) -> dict[Spec, tuple[int, llvm.ResourceTracker]]:
+    """Each kernel's address, and what keeps its code loaded."""
+    keys = {spec: (type(spec), spec, target) for spec in specs}
+    missing = {symbol_for(spec, target): spec for spec, key in keys.items() if key not in _loaded}
+    if missing:
+        objects = [object_for(name, target, lambda: kernel_ir(missing[name], name)) for name in missing]  # noqa: B023
+        library = link(objects, missing)
+        _loaded.update({keys[spec]: (library[name], library) for name, spec in missing.items()})
+    found = {spec: _loaded[key] for spec, key in keys.items()}
+    for key in keys.values():
+        _loaded.move_to_end(key)
+    while len(_loaded) > MAX_LOADED:
+        _loaded.popitem(last=False)
+    return found

@@ -1,0 +1,135 @@
+"""The worker threads: Python threads that stay inside generated code, without the interpreter's lock."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import math
+import os
+import sys
+import threading
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rushlight.backends.cpu import objects, runner
+from rushlight.backends.cpu.target import named
+
+MAX_THREADS = 256
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may use, by its affinity and its cgroup's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
+        with contextlib.suppress(OSError, ValueError):  # no such file, or the quota is "max"
+            quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return min(cores, MAX_THREADS)
+
+
+def default_threads() -> int:
+    text = os.environ.get("RUSHLIGHT_THREADS")
+    if not text:
+        return usable_cores()
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+        raise ValueError(f"RUSHLIGHT_THREADS must be a whole number from 1 to {MAX_THREADS}, not {text!r}.")
+    return int(text)
+
+
+@cache
+def _entry_points() -> tuple[Any, Any]:
+    target = named("host")
+    code = objects.object_for(objects.symbol_for("runner", target), target, lambda: runner.generate(target))
+    library = objects.link([code], ["run", "work"])
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # never unloaded under a worker
+    word = ctypes.c_int64
+    return ctypes.CFUNCTYPE(None, word, word, word)(library["run"]), ctypes.CFUNCTYPE(None, word, word)(library["work"])
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _python_call(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+class Pool:
+    """`threads` - 1 workers; the caller is the other. They sleep on CPython's own locks, which every system has."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.run, work = _entry_points()
+        length = runner.FIRST_THREAD + threads * runner.THREAD_LENGTH
+        self.memory = (ctypes.c_int64 * (length + 16))()
+        self.address = -(-ctypes.addressof(self.memory) // 128) * 128
+        cells = self.cells = (ctypes.c_int64 * length).from_address(self.address)
+        cells[runner.THREADS] = threads
+        cells[runner.ACQUIRE] = _address(ctypes.pythonapi.PyThread_acquire_lock)
+        cells[runner.RELEASE] = _address(ctypes.pythonapi.PyThread_release_lock)
+        if sys.platform == "win32":
+            cells[runner.YIELD] = _address(ctypes.windll.kernel32.SwitchToThread)
+        else:
+            cells[runner.YIELD] = _address(ctypes.CDLL(None).sched_yield)
+        self.workers: list[tuple[threading.Thread, int]] = []
+        for number in range(1, threads):
+            lock = _python_call("PyThread_allocate_lock", ctypes.c_void_p)()
+            _python_call("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+            cells[runner.FIRST_THREAD + number * runner.THREAD_LENGTH + runner.LOCK] = lock
+            thread = threading.Thread(target=self._work, args=(work, number), name=f"rushlight-{number}", daemon=True)
+            thread.start()
+            self.workers.append((thread, number))
+
+    def _work(self, work: Any, number: int) -> None:
+        work(self.address, number)  # a method, so that the thread keeps the cells alive
+
+    def close(self) -> None:
+        self.cells[runner.STOP] = 1
+        for thread, number in self.workers:
+            own = runner.FIRST_THREAD + number * runner.THREAD_LENGTH
+            while thread.is_alive():
+                if self.cells[own + runner.SLEEPING]:
+                    self.cells[own + runner.SLEEPING] = 0
+                    _python_call("PyThread_release_lock", None, ctypes.c_void_p)(self.cells[own + runner.LOCK])
+                thread.join(0.001)
+
+
+class _Current:
+    """The process's pool, started by the first plan that runs."""
+
+    threads: int | None = None
+    pool: Pool | None = None
+
+
+current = _Current()
+
+
+def get_num_threads() -> int:
+    """How many threads run kernels."""
+    if current.threads is None:
+        current.threads = default_threads()
+    return current.threads
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads run kernels. Results do not depend on it."""
+    if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
+        raise ValueError(f"The number of threads must be a whole number from 1 to {MAX_THREADS}, not {count!r}.")
+    current.threads = count
+
+
+def pool() -> Pool:
+    """The pool for the next plan. The caller holds the engine's lock, so no plan is running."""
+    running = current.pool
+    if running is None or running.threads != current.threads:
+        current.pool = None
+        if running is not None:
+            running.close()
+        running = current.pool = Pool(get_num_threads())
+    return running
+
+
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=lambda: setattr(current, "pool", None))

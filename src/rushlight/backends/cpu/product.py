@@ -1,0 +1,213 @@
+"""The register-tile product. It serves matrix products, convolutions of every kind, and Winograd's batches.
+
+Its contract: out[p] = Σ a[p, q] · b[p, q], where p and q each range over any number of strided axes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from rushlight.backends.cpu.axes import Loop, Pattern, collapse, moved, nest, pattern_of, take
+from rushlight.backends.cpu.language import Kernel, Pointer, Value, Variable
+from rushlight.backends.cpu.tiles import MAX_PASSED_ROWS, OUT, UNIT, A, B, best_tile
+from rushlight.compiler.request import Machine
+from rushlight.graph.affine import Strides
+from rushlight.graph.dtypes import DType
+from rushlight.graph.node import Shape
+
+
+class ProductSpec(NamedTuple):
+    dtype: DType
+    lanes: int
+    rows: int
+    columns: int  # 0 if the axis is narrower than a whole tile
+    dot: bool
+    rest: int  # vectors left over along the vector axis
+    masked: bool  # whether the last of those is a part of one
+    outer: tuple[Pattern, ...]  # the result's axes, in the order of the loops
+    column: Pattern
+    inner: tuple[Pattern, ...]
+    row: Pattern
+    summed: tuple[Pattern, ...]  # the first is taken in blocks; a dot tile's lanes run along the last
+    whole_vectors: bool  # whether that last axis holds any
+
+    def generate(self, k: Kernel) -> None:
+        _Generator(k, self).run()
+
+
+class Product(NamedTuple):
+    """The form of a product's kernel."""
+
+    dtype: DType
+    any_rows: bool  # whether strides are layer sizes, which may be compiled in, rather than batch sizes
+
+    def bind(self, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[ProductSpec, list[int]]:
+        return _bind(self, space, strides, machine)
+
+
+@lru_cache(maxsize=4096)
+def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[ProductSpec, list[int]]:
+    axes = collapse(space, strides)
+    lanes = machine.vector_bytes // form.dtype.itemsize
+    tile = best_tile(tuple(axes), lanes, machine, form.any_rows)
+    others = list(axes)
+    for axis in {tile.vector, tile.row, tile.column} & set(axes):
+        others.remove(axis)
+    summed = [axis for axis in others if not axis.strides[OUT]]
+    if tile.dot:
+        summed.append(tile.vector)
+    elif summed:  # the longest loop goes innermost
+        summed.append(summed.pop(summed.index(max(reversed(summed), key=lambda axis: axis.extent))))
+    # One panel of the operand that the columns move through serves every row before the next is touched.
+    panel = B if tile.column.strides[B] else A
+    outer = [axis for axis in others if axis.strides[OUT] and axis.strides[panel]]
+    inner = [axis for axis in others if axis.strides[OUT] and not axis.strides[panel]]
+
+    summed = summed or [UNIT]
+    panel_bytes = (
+        prod(axis.extent for axis in summed) * tile.columns * machine.vector_bytes // (lanes if tile.dot else 1)
+    )
+    blocks = -(-panel_bytes // (machine.l2_bytes // 4))
+    block = -(-summed[0].extent // blocks)
+    if tile.dot and len(summed) == 1:
+        block = summed[0].extent
+    whole, rest = divmod(tile.vector.extent, lanes * (1 if tile.dot else tile.columns))
+    passed = [block]
+    compiled = (0, 1, *tile.row.strides[:2]) if tile.rows > MAX_PASSED_ROWS else (0, 1)
+    spec = ProductSpec(
+        form.dtype,
+        lanes,
+        tile.rows,
+        tile.columns if whole or tile.dot else 0,
+        tile.dot,
+        -(-rest // lanes),
+        rest % lanes != 0,
+        tuple([pattern_of(axis, passed, (0,)) for axis in outer]),
+        pattern_of(tile.column, passed),
+        tuple([pattern_of(axis, passed, (0,)) for axis in inner]),
+        pattern_of(tile.row, passed, compiled),
+        tuple([pattern_of(axis, passed) for axis in summed]),
+        tile.dot and bool(whole),
+    )
+    return spec, passed
+
+
+class _Generator:
+    def __init__(self, k: Kernel, spec: ProductSpec) -> None:
+        self.k, self.spec = k, spec
+        self.block = k.parameter()
+        self.outer = [take(k, pattern) for pattern in spec.outer]
+        self.column = take(k, spec.column)
+        self.inner = [take(k, pattern) for pattern in spec.inner]
+        self.row = take(k, spec.row)
+        self.summed = [take(k, pattern) for pattern in spec.summed]
+        along = self.summed[-1] if spec.dot else self.column
+        self.is_vector = [stride.number != 0 for stride in along.strides]
+        self.mask = k.first_lanes(spec.lanes, along.extent & (spec.lanes - 1)) if spec.masked else None
+        self.fresh = k.fresh
+
+    def run(self) -> None:
+        k, spec, first = self.k, self.spec, self.summed[0]
+        operands = [k.operand(number, spec.dtype) for number in (A, B, OUT)]
+        with k.loop(first.extent, step=self.block) as start:
+            self.fresh = k.fresh & start.equals(0)
+            self.summed[0] = Loop((first.extent - start).at_most(self.block), first.strides)
+            with nest(k, self.outer, moved(operands, first, start)) as pointers:
+                if spec.dot:
+                    with self.tiles(self.column, spec.columns, pointers) as (corner, done):
+                        self.strip(corner, spec.columns, None, done)
+                    return
+                width = spec.columns * spec.lanes
+                whole = self.column.extent - self.column.extent.compute("rem", width) if width else k.literal(0)
+                if width:
+                    with k.loop(whole, step=width) as column:
+                        self.strip(moved(pointers, self.column, column), spec.columns, None, None)
+                if spec.rest:
+                    self.strip(moved(pointers, self.column, whole), spec.rest, self.mask, None)
+
+    @contextmanager
+    def tiles(self, loop: Loop, size: int, pointers: Sequence[Pointer]) -> Iterator[tuple[list[Pointer], Value]]:
+        """The last tile moves back to end at the edge. Gives each tile's corner, and how much of it is done."""
+        with self.k.loop(loop.extent, step=size) as index:
+            start = index.at_most(loop.extent - size)
+            yield moved(pointers, loop, start), index - start
+
+    def strip(self, pointers: Sequence[Pointer], columns: int, mask: Value | None, columns_done: Value | None) -> None:
+        k, spec = self.k, self.spec
+        zero = k.literal(0, spec.dtype).broadcast(spec.lanes)
+        masks = [None] * (columns - 1) + [mask]
+        with nest(k, self.inner, pointers) as strip, self.tiles(self.row, spec.rows, strip) as (corner, rows_done):
+            sums = [[k.variable(zero) for _ in range(columns)] for _ in range(spec.rows)]
+            if spec.dot:
+                self.sum_along_lanes(corner, sums)
+            else:
+                with nest(k, self.summed, corner) as step:
+                    self.multiply(step, sums, masks)
+            self.write(corner[OUT], sums, masks, rows_done, columns_done)
+
+    def sum_along_lanes(self, corner: Sequence[Pointer], sums: list[list[Variable]]) -> None:
+        spec, last = self.spec, self.summed[-1]
+        whole = last.extent & -spec.lanes
+        with nest(self.k, self.summed[:-1], corner) as pointers:
+            if spec.whole_vectors:
+                with self.k.loop(whole, step=spec.lanes) as index:
+                    self.multiply(moved(pointers, last, index), sums, [None] * spec.columns)
+            if spec.masked:
+                self.multiply(moved(pointers, last, whole), sums, [self.mask] * spec.columns)
+
+    def element(self, pointer: Pointer, operand: int, row: int, column: int) -> Pointer:
+        step = 1 if self.spec.dot else self.spec.lanes
+        return pointer + self.row.strides[operand] * row + self.column.strides[operand] * (column * step)
+
+    def multiply(self, pointers: Sequence[Pointer], sums: list[list[Variable]], masks: list[Value | None]) -> None:
+        spec = self.spec
+        loaded: dict[tuple[int, int, int], Value] = {}
+
+        def load(operand: int, row: int, column: int) -> Value:
+            key = operand, row * (spec.row[operand] != 0), column * (spec.column[operand] != 0)
+            if key not in loaded:
+                pointer = self.element(pointers[operand], *key)
+                vector = self.is_vector[operand]
+                loaded[key] = (
+                    pointer.load(spec.lanes, masks[column]) if vector else pointer.load().broadcast(spec.lanes)
+                )
+            return loaded[key]
+
+        cells = [(row, column) for row in range(spec.rows) for column in range(len(masks))]
+        if len(masks) > spec.rows:  # the shorter side waits in registers
+            cells.sort(key=lambda cell: cell[1])
+        for row, column in cells:
+            total = sums[row][column]
+            updated = load(A, row, column).fma(load(B, row, column), total.value)
+            mask = masks[column]
+            # Lanes past the edge hold 0, which an infinite scalar factor would turn into NaN.
+            total.value = (
+                mask.select(updated, total.value) if mask and spec.dot and not all(self.is_vector[:2]) else updated
+            )
+
+    def write(
+        self,
+        out: Pointer,
+        sums: list[list[Variable]],
+        masks: list[Value | None],
+        rows_done: Value,
+        columns_done: Value | None,
+    ) -> None:
+        k, dot = self.k, self.spec.dot
+        results = [[total.value.fold(Value.__add__) if dot else total.value for total in row] for row in sums]
+        with k.when(self.fresh):  # what a moved tile writes again is the same
+            for row, values in enumerate(results):
+                for column, value in enumerate(values):
+                    self.element(out, OUT, row, column).store(value, masks[column])
+        with k.when(~self.fresh):
+            for row, values in enumerate(results):
+                with k.when(rows_done <= row):
+                    for column, value in enumerate(values):
+                        pointer = self.element(out, OUT, row, column)
+                        if columns_done is not None:
+                            value = value.unless(columns_done > column, 0)
+                        pointer.store(pointer.load(value.lanes, masks[column]) + value, masks[column])

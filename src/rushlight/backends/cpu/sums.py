@@ -1,0 +1,85 @@
+"""A sum of products over a space, before its operands exist: its cost, its split, and then its term."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import NamedTuple
+
+from rushlight.backends.cpu.axes import collapse
+from rushlight.backends.cpu.product import Product
+from rushlight.backends.cpu.tiles import OUT, Tile, best_tile
+from rushlight.compiler.builder import Builder, Order
+from rushlight.compiler.kernels import axes_of
+from rushlight.compiler.request import Machine
+from rushlight.compiler.terms import SUM, Native, Split, Term
+from rushlight.graph.affine import Index, Strides, locate
+from rushlight.graph.dtypes import DType
+from rushlight.graph.node import Shape
+
+TRANSPOSE_CYCLES = 0.3  # for each element
+BYTES_PER_CYCLE = 16  # from the shared cache
+PANEL_VECTORS = 4  # the width of a block of packed weights
+
+
+class Operand(NamedTuple):
+    shape: Shape
+    strides: Strides
+    index: Index  # from the space
+
+
+class Sum(NamedTuple):
+    """out[index] = Σ a[index] · b[index] over the points of `space`."""
+
+    space: Shape
+    operands: tuple[Operand, Operand, Operand]
+    dtype: DType
+    machine: Machine
+    any_rows: bool
+
+    @property
+    def lanes(self) -> int:
+        return self.machine.vector_bytes // self.dtype.itemsize
+
+    def tile(self) -> Tile:
+        strides = [locate(operand.index, operand.strides, len(self.space))[1] for operand in self.operands]
+        return best_tile(tuple(collapse(self.space, strides)), self.lanes, self.machine, self.any_rows)
+
+    def best_split(self, candidates: Iterable[Split]) -> tuple[Split | None, float]:
+        """The split that moves least data and leaves enough chunks, and the cycles with it. The first is favoured:
+        it is the one along which neighbouring kernels can join in."""
+        cycles = self.tile().cycles
+        sizes = [prod(operand.shape) * self.dtype.itemsize for operand in self.operands]
+        best: tuple[Split | None, float] = None, 4 * cycles
+        for number, split in enumerate(candidates):
+            extent = self.space[split.axis]
+            chunks = min(extent // max(split.least, split.multiple) or 1 + (extent > split.multiple), 32)
+            idle = (-(-chunks // 2) * 2 / chunks + -(-chunks // 8) * 8 / chunks / 8) / (1 + 1 / 8)
+            moved = 0.0
+            for which, (operand, size) in enumerate(zip(self.operands, sizes)):
+                if split.axis in axes_of(operand.index):
+                    continue
+                near = size <= self.machine.l2_bytes // 2
+                moved += size * (12 + (0 if near else 2 * chunks) if which == OUT else 2 if near else chunks / 2)
+            total = cycles * idle + (moved + (sizes[0] + sizes[OUT]) * bool(number)) / BYTES_PER_CYCLE
+            if extent > 1 and total < best[1]:
+                best = split, total
+        return best
+
+    def term(
+        self, builder: Builder, args: Sequence[Term], order: Order, split: Split | None, staged: bool = False
+    ) -> Term:
+        a, b, out = self.operands
+        form = Product(self.dtype, self.any_rows)
+        native = Native(form, self.space, (a.index, b.index), out.index, SUM, split, self.tile().cycles)
+        return builder.native(args, native, out.shape, order, staged)
+
+
+def moved_last(order: Iterable[int], axis: int) -> Order:
+    return *[each for each in order if each != axis], axis
+
+
+def panels(width: int, lanes: int) -> tuple[int, int]:
+    """A width as (blocks, their width). A long power of two as a stride would use few sets of the caches."""
+    panel = PANEL_VECTORS * lanes
+    return (width // panel, panel) if width % (2 * panel) == 0 else (1, width)

@@ -1,0 +1,195 @@
+"""3×3 convolutions by Winograd's F(4×4, 3×3): 36 products for each tile of 16 outputs, where the direct way takes 144.
+
+    output tile = Aᵀ [(G w Gᵀ) ⊙ (Bᵀ x B)] A
+
+The sum over channels turns ⊙ into 36 matrix products, over the space
+(batch, tile row, tile column, 6, 6, filter block, filter, channel).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from rushlight.backends.cpu.direct import OUTPUT, Layout, join_filters, staged_input
+from rushlight.backends.cpu.sums import TRANSPOSE_CYCLES, Operand, Sum, panels
+from rushlight.backends.cpu.transform import Matrix, Transform
+from rushlight.compiler.builder import Builder, Order
+from rushlight.compiler.request import Machine
+from rushlight.compiler.terms import SET, Native, Split, Term
+from rushlight.graph.affine import Index, dense, entry, select
+from rushlight.graph.dtypes import DType
+from rushlight.graph.node import Shape
+from rushlight.graph.products import Geometry
+from rushlight.graph.views import SLICE
+
+TILE, TAPS, SQUARE = 4, 3, 6
+# With infinity, the points of interpolation. They round several times less than 0, ±1, ±2, at the same cost.
+POINTS = [Fraction(0), Fraction(5, 8), Fraction(-5, 8), Fraction(3, 2), Fraction(-3, 2)]
+BATCH, ROW, COLUMN, U, V, BLOCK, FILTER, CHANNEL = range(8)
+CHANNELS_LAST = Layout.CHANNELS.order(4)
+SQUARE_CYCLES = 100  # to transform one vector of squares, with its share of the copies round it
+LEAST_TILES = 48
+
+
+def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
+    """The coefficients of the product of (x - root), lowest first."""
+    coefficients = [Fraction(1)]
+    for root in roots:
+        coefficients = [low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0])]
+    return coefficients
+
+
+def _matrices() -> list[Matrix]:
+    """A, G and Bᵀ by Toom and Cook's construction: evaluation at the points, and Lagrange's interpolation."""
+    others = [[other for other in POINTS if other != point] for point in POINTS]
+
+    def evaluation(size: int, scales: Sequence[Fraction]) -> list[list[Fraction]]:
+        rows = [[point**power / scale for power in range(size)] for point, scale in zip(POINTS, scales)]
+        return [*rows, [Fraction(power == size - 1) for power in range(size)]]
+
+    scales = [prod((point - other for other in rest), start=Fraction(1)) for point, rest in zip(POINTS, others)]
+    interpolation = [*[[*_with_roots(rest), Fraction(0)] for rest in others], _with_roots(POINTS)]
+    exact = evaluation(TILE, [Fraction(1)] * len(POINTS)), evaluation(TAPS, scales), interpolation
+    return [tuple(tuple(map(float, row)) for row in matrix) for matrix in exact]
+
+
+A, G, BT = _matrices()
+AT, GT = tuple(zip(*A)), tuple(zip(*G))
+
+
+class Winograd(NamedTuple):
+    cycles: float
+    sum: Sum
+    split: Split | None
+
+
+def applies(geometry: Geometry) -> bool:
+    plain = geometry.stride == geometry.dilation == (1, 1) and geometry.groups == 1
+    return (
+        plain and geometry.weight[2:] == (TAPS, TAPS) and min(geometry.weight[:2]) >= 8 and min(geometry.output[2:]) > 1
+    )
+
+
+SIGNAL_AXES = BATCH, ROW, COLUMN, U, V, CHANNEL
+KERNEL_AXES = BLOCK, U, V, CHANNEL, FILTER
+PRODUCT_AXES = BATCH, ROW, COLUMN, U, V, BLOCK, FILTER
+
+
+@lru_cache(maxsize=1024)
+def plan(geometry: Geometry, gives: int, dtype: DType, machine: Machine) -> Winograd:
+    batch, filters, height, width = geometry.output
+    lanes, channels = machine.vector_bytes // dtype.itemsize, geometry.input[1]
+    rows, columns = -(-height // TILE), -(-width // TILE)
+    space = batch, rows, columns, SQUARE, SQUARE, *panels(filters, lanes), channels
+    signal, kernel, products = (
+        Operand(shape := tuple(space[axis] for axis in axes), dense(shape), select(space, axes))
+        for axes in (SIGNAL_AXES, KERNEL_AXES, PRODUCT_AXES)
+    )
+    total = Sum(
+        space, (signal, kernel, products) if gives == OUTPUT else (signal, products, kernel), dtype, machine, True
+    )
+    least = LEAST_TILES if gives != OUTPUT or prod(kernel.shape) * dtype.itemsize > machine.l1_bytes else 1
+    splits = [
+        Split(BATCH, -(-least // (rows * columns))),
+        Split(ROW, -(-least // (batch * columns))),
+        Split(BLOCK),
+        Split(U),
+    ]
+    split, cycles = total.best_split(splits)
+    squares = batch * rows * columns * (-(-channels // lanes) + -(-filters // lanes)) + channels * -(-filters // lanes)
+    return Winograd(cycles + squares * SQUARE_CYCLES + prod(kernel.shape) * TRANSPOSE_CYCLES, total, split)
+
+
+class _Steps:
+    """The transforms round one batch of products. Each has the products' space, less some axes, and two squares."""
+
+    def __init__(self, builder: Builder, winograd: Winograd) -> None:
+        self.builder = builder
+        self.space = winograd.sum.space
+        self.split = winograd.split
+
+    def transform(
+        self,
+        matrix: Matrix,
+        axes: Sequence[int],
+        source: Term,
+        read: Sequence[object],
+        write: Sequence[object],
+        order: Order,
+    ) -> Term:
+        """Each entry of `read` and `write` is an axis of the products' space, U and V standing for the square's, or
+        a tuple of (axis, step) for an axis of the tensor that several of them move along."""
+        space = *[self.space[axis] for axis in axes], *[len(matrix[0])] * 2, *[len(matrix)] * 2
+
+        def index(entries: Sequence[object], square: int) -> Index:
+            numbers = {axis: number for number, axis in enumerate(axes)} | {U: square, V: square + 1}
+            sums = [each if isinstance(each, tuple) else ((each, 1),) for each in entries]
+            return tuple(entry(space, 0, [(numbers[axis], step) for axis, step in terms]) for terms in sums)
+
+        written = index(write, len(axes) + 2)
+        shape = tuple(1 + sum((space[axis] - 1) * step for axis, step in terms) for _, terms in written)
+        shared = self.split is not None and self.split.axis in axes
+        # Lanes run along the last of the axes; the split is the products' own, or else the longest of the others.
+        axis = (
+            axes.index(self.split.axis) if self.split and shared else max(range(len(axes) - 1), key=space.__getitem__)
+        )
+        cycles = prod(space[:-4]) * SQUARE_CYCLES * source.dtype.itemsize / self.builder.machine.vector_bytes
+        native = Native(
+            Transform(source.dtype, matrix), space, (index(read, len(axes)),), written, SET, Split(axis), cycles
+        )
+        return self.builder.native([source], native, shape, order, staged=True)
+
+    @property
+    def pixels(self) -> tuple[object, ...]:
+        return ((ROW, TILE), (U, 1)), ((COLUMN, TILE), (V, 1))
+
+    @property
+    def filters(self) -> object:
+        return (BLOCK, self.space[FILTER]), (FILTER, 1)
+
+    def tiled(self, channels: int, halo: int) -> Shape:
+        return self.space[BATCH], channels, self.space[ROW] * TILE + halo, self.space[COLUMN] * TILE + halo
+
+    def signal(self, x: Term, geometry: Geometry) -> Term:
+        before = tuple(before for before, _ in geometry.padding)
+        padded = staged_input(self.builder, x, before, self.tiled(x.shape[1], TAPS - 1), CHANNELS_LAST)
+        axes = BATCH, ROW, COLUMN, CHANNEL
+        return self.transform(BT, axes, padded, (BATCH, CHANNEL, *self.pixels), SIGNAL_AXES, tuple(range(6)))
+
+
+WEIGHT_AXES = BLOCK, FILTER, CHANNEL, U, V
+PACKED = 0, 2, 3, 4, 1
+OUTPUT_AXES = BATCH, ROW, COLUMN, BLOCK, FILTER
+
+
+def output(builder: Builder, x: Term, weight: Term, geometry: Geometry, winograd: Winograd) -> Term:
+    steps = _Steps(builder, winograd)
+    weight = builder.reshape(weight, (*steps.space[BLOCK:], TAPS, TAPS))
+    packed = builder.arrange(weight, PACKED, staged=True)
+    kernel = steps.transform(G, (BLOCK, CHANNEL, FILTER), packed, WEIGHT_AXES, KERNEL_AXES, tuple(range(5)))
+    products = winograd.sum.term(
+        builder, [steps.signal(x, geometry), kernel], tuple(range(7)), winograd.split, staged=True
+    )
+    tiles = steps.transform(
+        AT, OUTPUT_AXES, products, PRODUCT_AXES, (BATCH, steps.filters, *steps.pixels), CHANNELS_LAST
+    )
+    tiles.staged = False
+    return builder.apply_view(tiles, SLICE, tuple((0, 1, size) for size in geometry.output))
+
+
+def weight_gradient(builder: Builder, x: Term, grad: Term, geometry: Geometry, winograd: Winograd) -> Term:
+    """The same bilinear form, solved for the weights: Gᵀ [Σ (Bᵀ x B) ⊙ (A grad Aᵀ)] G."""
+    steps = _Steps(builder, winograd)
+    tiles = staged_input(builder, grad, (0, 0), steps.tiled(grad.shape[1], 0), CHANNELS_LAST)
+    products = steps.transform(
+        A, OUTPUT_AXES, tiles, (BATCH, steps.filters, *steps.pixels), PRODUCT_AXES, tuple(range(7))
+    )
+    kernel = winograd.sum.term(
+        builder, [steps.signal(x, geometry), products], tuple(range(5)), winograd.split, staged=True
+    )
+    packed = steps.transform(GT, (BLOCK, CHANNEL, FILTER), kernel, KERNEL_AXES, WEIGHT_AXES, PACKED)
+    return join_filters(builder, builder.reshape(packed, (1, *packed.shape)), geometry.weight)

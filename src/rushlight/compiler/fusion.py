@@ -1,0 +1,323 @@
+"""Deciding which terms are stored, and fusing the statements that compute them into kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from rushlight.compiler.builder import TRANSPOSE_FROM, Builder
+from rushlight.compiler.kernels import FETCH, LITERAL, LOAD, Access, Expression, Kernel, Statement, axes_of
+from rushlight.compiler.lowering import off_axis
+from rushlight.compiler.request import Machine
+from rushlight.compiler.terms import (
+    ASSEMBLE,
+    CONSTANT,
+    GATHER,
+    INPUT,
+    NATIVE,
+    POSITION,
+    POSITIONS,
+    REDUCE,
+    SET,
+    VIEW,
+    Piece,
+    Term,
+)
+from rushlight.graph import affine, elementwise
+from rushlight.graph.affine import Index, compose, identity
+from rushlight.graph.node import Shape
+
+MAX_INLINED = 48  # terms in one statement
+MAX_LENGTH = 256  # the cost of one kernel's expressions
+MAX_OPERANDS = 24
+MANY = object()
+
+
+def choose_stored(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Term]:
+    """Mark the terms that get a buffer, and return them in order. The rest are computed where they are used."""
+    sites: dict[Term, object] = dict.fromkeys(outputs, MANY)  # the one statement that needs each live term, or MANY
+    inlined: dict[object, int] = {}
+    for term in outputs:
+        term.stored = True
+    for term in reversed(terms):
+        site = sites.get(term)
+        if site is None:
+            continue
+        if term.kind is VIEW:
+            base = term.args[0]
+            repeated = term.size > base.size or not all(map(_moves, term.strides, term.shape))
+            if repeated and base.args and not _is_free(base):
+                base.stored = True
+            site = site if site is MANY else (site, term)
+        elif term.args and not term.stored:
+            root = _root(site)
+            inlined[root] = inlined.get(root, 0) + 1
+            if term.sources is None if site is MANY else inlined[root] > MAX_INLINED:
+                term.stored = True
+        _store_operands(term)
+        for position, arg in enumerate(term.args):
+            use = site if not term.stored else (term, position) if term.kind is ASSEMBLE else term
+            sites[arg] = use if sites.get(arg, use) == use else MANY
+    return [term for term in terms if term.stored and term in sites and term.kind is not INPUT]
+
+
+def _moves(stride: int, size: int) -> bool:
+    return stride != 0 or size == 1
+
+
+def _root(site: object) -> object:
+    while isinstance(site, tuple):
+        site = site[0]
+    return site
+
+
+def _is_free(term: Term) -> bool:
+    """A little arithmetic on positions and constants."""
+    return (
+        term.sources is not None
+        and term.cost <= 2
+        and all(not arg.base.args and not arg.base.stored for arg in term.args)
+    )
+
+
+def _store_operands(term: Term) -> None:
+    if term.kind is NATIVE:
+        for arg in term.args:
+            arg.stored = True
+    elif term.kind is GATHER:
+        term.args[0].base.stored = True
+    elif term.kind is ASSEMBLE:
+        for arg, piece in zip(term.args, term.attrs):
+            if _transposes(term, arg, piece):
+                arg.base.stored = True
+
+
+def _transposes(term: Term, arg: Term, piece: Piece) -> bool:
+    """Whether a piece's reads and writes run along different axes. A back end does that best as a plain copy."""
+    if arg.size < TRANSPOSE_FROM or piece.mode is not SET or piece.scatter is not None or 1 not in arg.strides:
+        return False
+    written = affine.locate(piece.index, term.strides, len(arg.shape))[1]
+    return 1 in written and arg.strides[written.index(1)] not in (0, 1) and arg.base.kind is not POSITION
+
+
+class _Fuser:
+    def __init__(self) -> None:
+        self.kernels: list[Kernel] = []
+        self.expressions: dict[tuple[Term, Index], Expression] = {}
+        self.writers: dict[Term, list[Kernel]] = {}
+        self.readers: dict[Access, Kernel] = {}  # the latest of each access
+
+    # ---- expressions
+
+    def value(self, term: Term, index: Index) -> Expression:
+        if term.kind is VIEW:
+            term, index = term.args[0], compose(term.attrs, index)
+        expression = self.expressions.get((term, index))
+        if expression is None:
+            expression = _load(term, index) if term.stored else self.compute(term, index)
+            self.expressions[term, index] = expression
+        return expression
+
+    def compute(self, term: Term, index: Index) -> Expression:
+        if term.kind is POSITION:
+            return _load(Term(POSITION, (), None, term.shape, term.dtype, term.strides), index)
+        if term.kind is CONSTANT:
+            return _expression(LITERAL, term.attrs, (), term, 0)
+        if term.kind is GATHER:
+            return self.fetch(term, index)
+        op, attrs = term.attrs
+        return _expression(op, attrs, [self.value(arg, index) for arg in term.args], term, op.cost)
+
+    def fetch(self, term: Term, index: Index) -> Expression:
+        (source, positions), axis = term.args, term.attrs
+        count, where = source.shape[axis], compose(off_axis(source.shape, term.shape, axis), index)
+        if source.kind is VIEW:
+            where, axis = compose(source.attrs, where), [terms for _, terms in source.attrs].index(((axis, 1),))
+        access = Access(source.base, where, free_axis=axis)
+        expression = _expression(FETCH, (access, count), [self.value(positions, index)], term, 4)
+        expression.reads[access] = None
+        return expression
+
+    # ---- kernels
+
+    def add_term(self, term: Term) -> None:
+        writers = self.writers[term] = []
+        if term.kind is NATIVE:
+            writers.append(self.add_native(term))
+        elif term.kind is ASSEMBLE:
+            earlier: list[Kernel] = []
+            recent: list[Kernel] = []
+            for position, (arg, piece) in enumerate(zip(term.args, term.attrs)):
+                if piece is POSITIONS or not arg.size:
+                    continue
+                if piece.overlaps:
+                    earlier, recent = recent, []
+                index = identity(arg.shape)
+                where = None if piece.scatter is None else self.value(term.args[position + 1], index)
+                statement = Statement(
+                    Access(term, piece.index, piece.mode, piece.scatter), self.value(arg, index), where
+                )
+                alone = term.staged or piece.mode is not SET or where is not None or _transposes(term, arg, piece)
+                recent.append(self.add_statement(statement, arg.shape, earlier, alone))
+                recent[-1].staged = term.staged
+                writers.append(recent[-1])
+        elif term.kind is REDUCE:
+            (arg,) = term.args
+            write = Access(term, identity(term.shape), term.attrs[0])
+            writers.append(self.add_statement(Statement(write, self.value(arg, identity(arg.shape))), arg.shape))
+        else:
+            index = identity(term.shape)
+            writers.append(self.add_statement(Statement(Access(term, index), self.compute(term, index)), term.shape))
+
+    def needs(self, reads: dict[Access, None]) -> list[Kernel]:
+        return [kernel for access in reads for kernel in self.writers.get(access.buffer, ())]
+
+    def add_native(self, term: Term) -> Kernel:
+        native = term.attrs
+        reads = [Access(arg, index) for arg, index in zip(term.args, native.reads)]
+        kernel = Kernel(len(self.kernels), native.space, reads, self.needs(dict.fromkeys(reads)))
+        kernel.writes.append(Access(term, native.write, native.mode))
+        kernel.form, kernel.split, kernel.cycles = (native.form, reads), native.split, native.cycles
+        kernel.alone, kernel.staged = True, term.staged
+        self.kernels.append(kernel)
+        return kernel
+
+    def add_statement(
+        self, statement: Statement, space: Shape, after: Sequence[Kernel] = (), alone: bool = False
+    ) -> Kernel:
+        reads = statement.value.reads | (statement.position.reads if statement.position else {})
+        kernel = Kernel(len(self.kernels), space, reads, [*after, *self.needs(reads)])
+        kernel.statements.append(statement)
+        kernel.writes.append(statement.write)
+        kernel.length, kernel.alone = statement.value.cost, alone
+        self.kernels.append(kernel)
+        if alone:
+            return kernel
+        for host in self.hosts(kernel):
+            if host not in after and _fits(host, kernel) and host.absorb(kernel):
+                host.statements.append(statement)
+                host.writes.append(statement.write)
+                host.reads |= reads
+                host.length += kernel.length
+                kernel.statements, kernel.writes = [], []
+                kernel = host
+                break
+        for access in reads:
+            self.readers[access] = kernel
+        return kernel
+
+    def hosts(self, kernel: Kernel) -> Iterator[Kernel]:
+        """Kernels that write what `kernel` reads, latest first; then those that read the same large operands."""
+        yield from sorted(kernel.needs, key=lambda need: -need.rank)
+        points = prod(kernel.space)
+        for access in list(kernel.reads):
+            if access.buffer.size >= points > 1 and access in self.readers:
+                yield self.readers[access]
+
+
+def _load(term: Term, index: Index) -> Expression:
+    expression = _expression(LOAD, Access(term, index), (), term, 1)
+    expression.reads[expression.attrs] = None
+    return expression
+
+
+def _expression(op: object, attrs: object, args: Sequence[Expression], term: Term, cost: int) -> Expression:
+    expression = Expression(op, attrs, args, term.dtype)
+    expression.reads = {}
+    for arg in args:
+        expression.reads |= arg.reads
+    expression.cost = min(cost + sum([arg.cost for arg in set(args)]), MAX_LENGTH)
+    return expression
+
+
+def _fits(host: Kernel, kernel: Kernel) -> bool:
+    if host.alone or host.space != kernel.space or host.length + kernel.length > MAX_LENGTH:
+        return False
+    if len(host.reads | kernel.reads) + len(host.writes) >= MAX_OPERANDS + sum(
+        map(host.reads.__contains__, host.writes)
+    ):
+        return False
+    write, whole = kernel.writes[0], identity(host.space)
+    for other in host.writes:
+        if other.reduces and write.reduces and axes_of(other.index) != axes_of(write.index):
+            return False
+        # What the host writes can be read only as the value just computed at the same point.
+        for access in kernel.reads:
+            if access.buffer is other.buffer and (
+                access != other or other.index != whole or other.buffer.shape != host.space
+            ):
+                return False
+    return True
+
+
+def _forward(kernel: Kernel, read_elsewhere: set[Term]) -> None:
+    """Values made and used in one kernel stay in registers, and are stored only if something else reads them."""
+    for write in kernel.writes:
+        kernel.reads.pop(write, None)
+    kernel.writes = [write for write in kernel.writes if write.buffer in read_elsewhere]
+
+
+def expressions_of(kernel: Kernel) -> tuple[dict[Expression, int], list[Expression]]:
+    """A kernel's expressions, arguments first, and each one's number. A load of its own result is that result."""
+    made = {statement.write: statement.value for statement in kernel.statements}
+    numbers: dict[Expression, int] = {}
+    ordered: list[Expression] = []
+    loads: dict[Access, int] = {}
+
+    def visit(expression: Expression) -> int:
+        number = numbers.get(expression)
+        if number is not None:
+            return number
+        if expression.op is LOAD and expression.attrs in made:
+            number = visit(made[expression.attrs])
+        elif expression.op is LOAD and expression.attrs in loads:
+            number = loads[expression.attrs]
+        else:
+            for arg in expression.args:
+                visit(arg)
+            number = len(ordered)
+            ordered.append(expression)
+            if expression.op is LOAD:
+                loads[expression.attrs] = number
+        numbers[expression] = number
+        return number
+
+    for statement in kernel.statements:
+        visit(statement.value)
+        if statement.position is not None:
+            visit(statement.position)
+    return numbers, ordered
+
+
+def fuse(builder: Builder, outputs: Sequence[Term]) -> list[Kernel]:
+    """The kernels that compute `outputs`."""
+    fuser = _Fuser()
+    for term in choose_stored(builder.terms, outputs):
+        fuser.add_term(term)
+    kernels = [kernel for kernel in fuser.kernels if kernel.writes]
+    needed = {access.buffer for kernel in kernels for access in kernel.reads if access not in kernel.writes}
+    needed.update(outputs)
+    for kernel in kernels:
+        if kernel.form is None:
+            _forward(kernel, needed)
+            _finish(kernel, builder.machine)
+    return kernels
+
+
+def reduction_kernel(pairs: Sequence[tuple[Term, Access]], machine: Machine) -> Kernel:
+    """A kernel that reduces the first axis of each buffer into the buffer of its write, in that write's mode."""
+    space = pairs[0][0].shape
+    kernel = Kernel(0, space, [Access(source, identity(space)) for source, _ in pairs])
+    for source, write in pairs:
+        kernel.writes.append(write._replace(index=identity(space)[1:]))
+        kernel.statements.append(Statement(kernel.writes[-1], _load(source, identity(space))))
+    _finish(kernel, machine)
+    return kernel
+
+
+def _finish(kernel: Kernel, machine: Machine) -> None:
+    kernel.body = expressions_of(kernel)
+    kernel.checks = any(expression.op is elementwise.CHECK for expression in kernel.body[1])
+    points = prod(kernel.space)
+    streams = sum(access.buffer.size * 2 > points for access in (*kernel.reads, *kernel.writes))
+    kernel.cycles = points / (machine.vector_bytes // 4) * (kernel.length / 2 + 2 * streams)

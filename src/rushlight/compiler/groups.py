@@ -1,0 +1,75 @@
+"""A dependency graph whose members can be merged, kept in an order of execution throughout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Self
+
+MERGE_REACH = 512  # members further apart are not tried, which keeps the search linear in the size of the graph
+
+
+class Group:
+    """A member. `needs` and `users` are dictionaries, used as sets with a repeatable order."""
+
+    __slots__ = ("needs", "rank", "users")
+
+    def __init__(self, rank: int, needs: Iterable[Self] = ()) -> None:
+        self.rank = rank
+        self.needs: dict[Self, None] = dict.fromkeys(needs)
+        self.users: dict[Self, None] = {}
+        for need in self.needs:
+            need.users[self] = None
+
+    def absorb(self, other: Self) -> bool:
+        """Take over the dependencies of `other`, unless some third member has to run between the two."""
+        first, second = (self, other) if self.rank < other.rank else (other, self)
+        if second.rank - first.rank > MERGE_REACH:
+            return False
+        after = _between(first, second, forward=True, skip_direct=True)
+        if after is None:
+            return False
+        before = _between(second, first, forward=False, skip_direct=True)
+        assert before is not None
+        ranks = sorted(member.rank for member in (*before, *after, first, second))
+        for member, rank in zip([*before, self], ranks):
+            member.rank = rank
+        for member, rank in zip(reversed(after), reversed(ranks)):
+            member.rank = rank
+        for need in other.needs:
+            del need.users[other]
+            if need is not self:
+                need.users[self] = self.needs[need] = None
+        for user in other.users:
+            del user.needs[other]
+            if user is not self:
+                user.needs[self] = self.users[user] = None
+        other.needs, other.users = {}, {}
+        return True
+
+    def follow(self, other: Self) -> bool:
+        """Run after `other`, unless it needs this member."""
+        if other.rank > self.rank:
+            after = _between(self, other, forward=True, skip_direct=False)
+            if after is None:
+                return False
+            moved = [*(_between(other, self, forward=False, skip_direct=False) or ()), other, self, *after]
+            for member, rank in zip(moved, sorted(member.rank for member in moved)):
+                member.rank = rank
+        self.needs[other] = other.users[self] = None
+        return True
+
+
+def _between(start: Group, end: Group, forward: bool, skip_direct: bool) -> list[Group] | None:
+    """What `start` reaches before the rank of `end`, in order; None if it reaches `end` (Pearce and Kelly, 2006)."""
+    found: dict[Group, None] = {}
+    stack = [start]
+    while stack:
+        member = stack.pop()
+        for neighbour in member.users if forward else member.needs:
+            if neighbour is end:
+                if member is not start or not skip_direct:
+                    return None
+            elif (neighbour.rank < end.rank) == forward and neighbour not in found:
+                found[neighbour] = None
+                stack.append(neighbour)
+    return sorted(found, key=lambda member: member.rank)

@@ -1,0 +1,203 @@
+"""Grouping kernels into tasks. A task is cut into chunks, and a thread takes each chunk through all of its kernels.
+
+What one kernel writes for a chunk is still in the cache when the next reads it, and a buffer that only one task
+uses shrinks to the size of a chunk. Chunks and parts follow from shapes alone, so threads never change a result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import lcm
+
+from rushlight.compiler.groups import Group
+from rushlight.compiler.kernels import Access, Kernel, aligned_axis, axes_of
+from rushlight.compiler.request import Machine
+from rushlight.compiler.terms import ADD, POSITION, Split, Term
+
+CHUNK_CYCLES = 3000  # less work than this is not worth a chunk of its own
+PARALLEL_CYCLES = 8000  # nor is less than this worth a second thread
+ENOUGH_CHUNKS = 32
+MAX_PARTS = 64
+MAX_PARTIAL_BYTES = 2**18
+
+
+class Task(Group):
+    """Kernels whose spaces are all cut along an axis of `extent` points, `grain` at a time.
+
+    Threads claim parts, which are runs of chunks. A reduction across chunks keeps one partial result for each part.
+    """
+
+    __slots__ = ("axes", "chunks", "extent", "grain", "kernels", "least", "parts", "resident", "written")
+
+    def __init__(self, kernel: Kernel, needs: Sequence[Task] = ()) -> None:
+        super().__init__(kernel.rank, needs)
+        self.kernels = [kernel]
+        self.extent = self.grain = kernel.space[kernel.split.axis] if kernel.split else 1
+        self.least = kernel.split.least if kernel.split else 1
+        self.chunks = self.parts = 1
+        self.axes: dict[Term, int | None] = {}  # for each buffer, its axis that all accesses cut, if there is one
+        self.resident: dict[Term, None] = {}  # buffers that every chunk uses whole
+        self.written = {access.buffer for access in kernel.writes}
+        for access in (*kernel.reads, *kernel.writes):
+            axis = kernel.split and cut_axis(kernel, access, kernel.split.axis)
+            self.axes[access.buffer] = axis if self.axes.get(access.buffer, axis) == axis else None
+            if kernel.split and kernel.split.axis not in axes_of(access.index):
+                self.resident[access.buffer] = None
+
+    def partials(self, kernel: Kernel) -> list[Access]:
+        """The writes of `kernel` that are reduced across chunks."""
+        if self.chunks == 1 or kernel.split is None:
+            return []
+        return [write for write in kernel.writes if write.reduces and kernel.split.axis not in axes_of(write.index)]
+
+
+def cut_axis(kernel: Kernel, access: Access, axis: int) -> int | None:
+    return aligned_axis(access.index, access.buffer.shape, kernel.space, axis)
+
+
+def _can_split(kernel: Kernel, axis: int) -> bool:
+    for write in kernel.writes:
+        if write.mode is ADD or write.free_axis is not None:
+            if cut_axis(kernel, write, axis) is None:  # two chunks could meet at one element
+                return False
+        elif write.reduces and axis not in axes_of(write.index) and write.buffer.bytes > MAX_PARTIAL_BYTES:
+            return False
+    return True
+
+
+def _split_along(kernel: Kernel, axis: int, lanes: int) -> Split:
+    largest = max((*kernel.reads, *kernel.writes), key=lambda access: access.buffer.size)
+    inner = largest.buffer.innermost
+    along_vectors = inner is not None and any(term[0] == axis for term in largest.index[inner][1])
+    return Split(axis, 1, lanes if along_vectors else 1)
+
+
+def _inherit(kernel: Kernel, accesses: Sequence[Access], cuts: dict[Term, int], lanes: int) -> Split | None:
+    """Cut `kernel` as a neighbour cuts the largest buffer that they share."""
+    for access in sorted(accesses, key=lambda access: -access.buffer.size):
+        terms = access.index[cuts[access.buffer]][1] if access.buffer in cuts else ()
+        if terms and cut_axis(kernel, access, terms[0][0]) is not None and _can_split(kernel, terms[0][0]):
+            return _split_along(kernel, terms[0][0], lanes)
+    return None
+
+
+def default_split(kernel: Kernel, lanes: int, among: range | None = None) -> Split | None:
+    """The outermost axis in memory that gives enough chunks, or else the longest."""
+    largest = max((*kernel.reads, *kernel.writes), key=lambda access: access.buffer.size)
+    inward = [axis for each in largest.buffer.order for axis, _ in largest.index[each][1]]
+    among = range(len(kernel.space)) if among is None else among
+    axes = [axis for axis in (*inward, *among) if axis in among and kernel.space[axis] > 1 and _can_split(kernel, axis)]
+    if not axes:
+        return None
+    axis = next((axis for axis in axes if kernel.space[axis] >= 16), max(axes, key=kernel.space.__getitem__))
+    return _split_along(kernel, axis, lanes)
+
+
+def _note_cuts(kernel: Kernel, accesses: Sequence[Access], cuts: dict[Term, int]) -> None:
+    for access in accesses:
+        axis = kernel.split and cut_axis(kernel, access, kernel.split.axis)
+        if axis is not None:
+            cuts.setdefault(access.buffer, axis)
+
+
+def _choose_splits(kernels: Sequence[Kernel], lanes: int) -> None:
+    """Products come with a split. What prepares their operands follows them; the rest follow their producers."""
+    wanted: dict[Term, int] = {}
+    for kernel in reversed(kernels):
+        if kernel.form is None and kernel.staged:
+            kernel.split = _inherit(kernel, kernel.writes, wanted, lanes)
+        _note_cuts(kernel, list(kernel.reads), wanted)
+    given: dict[Term, int] = {}
+    for kernel in kernels:
+        if kernel.form is None and kernel.split is None and kernel.writes:
+            large = [access for access in kernel.reads if access.buffer.size * 4 >= _largest(kernel)]
+            kernel.split = _inherit(kernel, large, given, lanes) or _inherit(kernel, kernel.writes, wanted, lanes)
+            kernel.split = kernel.split or default_split(kernel, lanes)
+        _note_cuts(kernel, kernel.writes, given)
+
+
+def _largest(kernel: Kernel) -> int:
+    return max(access.buffer.size for access in (*kernel.reads, *kernel.writes))
+
+
+def _compatible(a: Task, b: Task, machine: Machine, staging: bool) -> bool:
+    if a.extent != b.extent or a.extent == 1:
+        return False
+    if len(b.axes) < len(a.axes):
+        a, b = b, a
+    for buffer, axis in a.axes.items():
+        shared = buffer in b.axes and (buffer in a.written or buffer in b.written)
+        if shared and (axis is None or axis != b.axes[buffer]):
+            return False
+    if staging:
+        return True
+    # Operands that every chunk needs whole, such as weights, must stay in the cache beside each other.
+    apart = max(sum(buffer.bytes for buffer in task.resident) for task in (a, b))
+    together = sum(buffer.bytes for buffer in a.resident | b.resident)
+    return together <= max(machine.l2_bytes // 2, apart * 9 // 8)
+
+
+def _join(a: Task, b: Task) -> None:
+    a.kernels += b.kernels
+    a.least = max(a.least, b.least)
+    a.resident |= b.resident
+    a.written |= b.written
+    for buffer, axis in b.axes.items():
+        a.axes[buffer] = axis if a.axes.get(buffer, axis) == axis else None
+    b.kernels = []
+
+
+def cut(task: Task, machine: Machine) -> None:
+    """Choose the grain and the number of parts."""
+    cycles = sum(kernel.cycles for kernel in task.kernels)
+    if task.extent == 1 or cycles < PARALLEL_CYCLES:
+        return
+    multiple = lcm(*[kernel.split.multiple for kernel in task.kernels if kernel.split])
+    streamed = sum(b.bytes for b in task.axes if b not in task.resident and b.kind is not POSITION)
+    count = 1
+    while count < ENOUGH_CHUNKS or streamed > count * machine.l2_bytes // 4:
+        grain = -(-task.extent // (2 * count * multiple)) * multiple
+        if grain >= task.grain or cycles < 2 * count * CHUNK_CYCLES or (grain < task.least and count > 1):
+            break
+        count, task.grain = 2 * count, grain
+    task.chunks = -(-task.extent // task.grain)
+    partial = sum(write.buffer.bytes for kernel in task.kernels for write in task.partials(kernel))
+    parts = MAX_PARTS
+    while parts > 4 and parts * partial > cycles / 8:  # writing and summing partial results stays a small share
+        parts //= 2
+    task.parts = min(parts, task.chunks)
+
+
+def form_tasks(kernels: Sequence[Kernel], apart: Sequence[tuple[Kernel, Kernel]], machine: Machine) -> list[Task]:
+    """Tasks in order of execution. The two kernels of each pair in `apart` must not share one."""
+    kernels = sorted(kernels, key=lambda kernel: kernel.rank)
+    _choose_splits(kernels, machine.vector_bytes // 4)
+    task_of: dict[Kernel, Task] = {}
+    for kernel in kernels:
+        task_of[kernel] = Task(kernel, [task_of[need] for need in kernel.needs])
+    tasks = list(task_of.values())
+    avoided: dict[Kernel, list[Kernel]] = {}
+    for first, second in apart:
+        avoided.setdefault(first, []).append(second)
+        avoided.setdefault(second, []).append(first)
+
+    def merge(producer: Kernel, consumer: Kernel) -> None:
+        a, b = task_of[producer], task_of[consumer]
+        if a is b or not _compatible(a, b, machine, producer.staged):
+            return
+        if len(a.kernels) < len(b.kernels):
+            a, b = b, a
+        if not any(task_of[other] is a for kernel in b.kernels for other in avoided.get(kernel, ())) and a.absorb(b):
+            task_of.update(dict.fromkeys(b.kernels, a))
+            _join(a, b)
+
+    for staged in True, False:
+        for kernel in kernels:
+            for need in sorted(kernel.needs, key=lambda need: -need.rank):
+                if need.staged == staged:
+                    merge(need, kernel)
+    tasks = sorted((task for task in tasks if task.kernels), key=lambda task: task.rank)
+    for task in tasks:
+        task.kernels.sort(key=lambda kernel: kernel.rank)
+        cut(task, machine)
+    return tasks

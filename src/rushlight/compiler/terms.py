@@ -1,0 +1,113 @@
+"""The compiler's own graph: a few kinds of term, each with the layout that it has if it is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from math import prod
+from typing import Any, NamedTuple
+
+from rushlight.graph.affine import Index, Strides, order_of
+from rushlight.graph.dtypes import DType
+from rushlight.graph.node import Shape
+
+
+class Kind(Enum):
+    INPUT = auto()  # attrs: which of the plan's inputs
+    CONSTANT = auto()  # a scalar; attrs: its bytes
+    POSITION = auto()  # each element's row-major position
+    VIEW = auto()  # attrs: the Index that reads the argument, which is never itself a view
+    MAP = auto()  # attrs: (Elementwise, its attrs); the arguments have the term's shape
+    GATHER = auto()  # of (source, positions); attrs: the axis
+    REDUCE = auto()  # attrs: (Mode, axes)
+    ASSEMBLE = auto()  # attrs: a Piece for each argument, written in order
+    NATIVE = auto()  # a back end's own kernel; attrs: Native
+
+
+INPUT, CONSTANT, POSITION, VIEW, MAP, GATHER, REDUCE, ASSEMBLE, NATIVE = Kind
+
+
+class Mode(Enum):
+    """How a kernel writes a value."""
+
+    SET = auto()
+    ADD = auto()  # to what is there; several points of the space may share an element
+    SUM = auto()  # these three reduce the axes that the index leaves out
+    MAX = auto()
+    MIN = auto()
+
+    def __hash__(self) -> int:
+        return self._value_
+
+
+SET, ADD, SUM, MAX, MIN = Mode
+
+
+class Piece(NamedTuple):
+    index: Index  # where the argument's elements go
+    mode: Mode = SET
+    overlaps: bool = True  # False: it touches nothing written since the last piece that overlaps, that one included
+    scatter: int | None = None  # an axis whose position is given by the next argument
+
+
+POSITIONS = Piece((), scatter=-1)  # marks that argument
+
+
+class Split(NamedTuple):
+    """The axis along which a kernel's space is cut into chunks."""
+
+    axis: int
+    least: int = 1  # a smaller chunk wastes time
+    multiple: int = 1
+
+
+class Native(NamedTuple):
+    form: Any  # the back end's description
+    space: Shape
+    reads: tuple[Index, ...]  # how each argument, which is stored, is read from the space
+    write: Index
+    mode: Mode
+    split: Split | None
+    cycles: float
+
+
+class Term:
+    """A value. `strides` are its layout if stored; for a view, those of reading its base."""
+
+    __slots__ = ("args", "attrs", "cost", "dtype", "kind", "shape", "size", "sources", "staged", "stored", "strides")
+
+    def __init__(
+        self, kind: Kind, args: Sequence[Term], attrs: Any, shape: Shape, dtype: DType, strides: Strides
+    ) -> None:
+        self.kind = kind
+        self.args = args
+        self.attrs = attrs
+        self.shape = shape
+        self.dtype = dtype
+        self.strides = strides
+        self.size = prod(shape)
+        self.stored = kind is INPUT or kind is REDUCE or kind is ASSEMBLE or kind is NATIVE
+        self.staged = False  # made for one consumer, and best computed chunk by chunk just before it
+        # Where computing it again is cheaper than storing it: the large terms which that reads, and the operations.
+        self.sources: frozenset[Term] | None = None
+        self.cost = 0
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def base(self) -> Term:
+        return self.args[0] if self.kind is VIEW else self
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        return order_of(self.strides)
+
+    @property
+    def innermost(self) -> int | None:
+        """The axis with the shortest step through memory, if any moves."""
+        return order_of(self.strides)[-1] if any(self.strides) else None
+
+    def __repr__(self) -> str:
+        return f"{self.kind.name.lower()} {self.dtype.name}{list(self.shape)}"
