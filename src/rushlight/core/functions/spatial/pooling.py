@@ -1,0 +1,267 @@
+"""Max and average pooling, with windows that slide or that adapt to the input's size.
+
+Windows are laid out as (..., *positions, *taps), so every pooling is a reduction over the last axes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import inf, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rushlight.backends.cpu.memory import check_fits
+from rushlight.core.data import from_array
+from rushlight.core.functions.arguments import check_floating, expect_tensor
+from rushlight.core.functions.spatial.padding import surround
+from rushlight.core.functions.spatial.sizes import (
+    Margins,
+    Sizes,
+    check_layout,
+    hashable,
+    per_axis,
+    reaches,
+    window_counts,
+)
+from rushlight.core.tape import Taped
+from rushlight.core.tensor import Tensor, from_value, taped
+from rushlight.graph.dtypes import bool_, int64
+from rushlight.graph.elementwise import NOT_EQUAL, WHERE, only
+from rushlight.graph.extremes import FIRST_MAX, MIN
+from rushlight.graph.indexing import GATHER
+from rushlight.graph.moments import mean
+from rushlight.graph.node import POSITION, Node, Number, Shape, ShapeError, V, checked_shape, constant
+from rushlight.graph.views import PERMUTE, SUM, UNFOLD, Windows, expand, reshape
+
+OutputSize = int | Sequence[int | None] | None
+
+
+class Sliding(NamedTuple):
+    """Windows of one size, at a fixed stride."""
+
+    windows: Windows
+    margins: Margins
+
+    def cut(self, x: V, fill: Number) -> V:
+        """The windows of `x`, which hold `fill` where they leave it."""
+        return UNFOLD(surround(x, self.margins, constant(fill, x.dtype)), attrs=self.windows)
+
+
+class Uneven(NamedTuple):
+    """Windows that share out sizes which their number does not divide."""
+
+    cells: tuple[Node, ...]  # for each axis, the cell under each tap of each window
+    inside: Node  # (*positions, *taps): false for the taps that a narrower window lacks
+
+    def cut(self, x: V, fill: Number) -> V:
+        axes = len(self.cells)
+        lead = len(x.shape) - axes
+        for axis, cells in enumerate(self.cells, lead):
+            x = GATHER(x, x.lift(cells), attrs=axis)
+        paired = [size for pair in zip(self.inside.shape[:axes], self.inside.shape[axes:]) for size in pair]
+        x = reshape(x, (*x.shape[:lead], *paired))
+        order = (*range(lead), *range(lead, len(x.shape), 2), *range(lead + 1, len(x.shape), 2))
+        return WHERE(x.lift(self.inside), PERMUTE(x, attrs=order), x.literal(fill))
+
+
+@lru_cache(maxsize=4096)
+def _sliding(
+    name: str, axes: int, shape: Shape, kernel: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil: bool
+) -> Sliding:
+    check_layout(name, shape, axes)
+    kernel, dilation = per_axis("kernel_size", kernel, axes), per_axis("dilation", dilation, axes)
+    stride = kernel if stride is None or stride == () else per_axis("stride", stride, axes)
+    padding, reach = per_axis("padding", padding, axes, least=0), reaches(kernel, dilation)
+    if any(2 * cells > taps for cells, taps in zip(padding, kernel)):
+        raise ShapeError(f"{name} expects padding of at most half the kernel size {kernel}, but got {padding}.")
+    margins = []
+    for size, span, step, cells in zip(shape[-axes:], reach, stride, padding):
+        missing = (span - size - 2 * cells) % step if ceil else 0
+        starts_inside = size + 2 * cells + missing - span < size + cells
+        margins.append((cells, cells + missing * starts_inside))
+    window_counts(name, shape, reach, stride, tuple(margins))
+    return Sliding(Windows(tuple(range(len(shape) - axes, len(shape))), kernel, stride, dilation), tuple(margins))
+
+
+@lru_cache(maxsize=256)
+def _adaptive(name: str, axes: int, shape: Shape, output: OutputSize) -> Sliding | Uneven:
+    check_layout(name, shape, axes)
+    space = shape[-axes:]
+    wanted = output if isinstance(output, Sequence) else (output,) * axes
+    if len(wanted) != axes:
+        raise ShapeError(f"{name} expects {axes} output sizes but got {output}.")
+    counts = per_axis("output_size", [size if count is None else count for count, size in zip(wanted, space)], axes)
+    if not any(size % count for size, count in zip(space, counts)):
+        kernel = tuple(size // count for size, count in zip(space, counts))
+        return _sliding(name, axes, shape, kernel, kernel, 0, 1, False)
+    check_fits(8 * prod(checked_shape((*shape[:-axes], *counts))))
+    cells, inside = [], np.array(True)
+    for axis, (size, count) in enumerate(zip(space, counts)):
+        position = np.arange(count)[:, None]
+        start, stop = position * size // count, -(-(position + 1) * size // count)
+        taps = start + np.arange((stop - start).max())
+        along = [-1 if each == axis - axes else 1 for each in range(-len(shape), 0)]
+        cells.append(from_array(np.minimum(taps, stop - 1).reshape(along), int64))
+        inside = inside & np.expand_dims(taps < stop, [each for each in range(2 * axes) if each % axes != axis])
+    return Uneven(tuple(cells), from_array(inside, bool_))
+
+
+def _last(x: Node | Taped, axes: int) -> tuple[int, ...]:
+    return tuple(range(len(x.shape) - axes, len(x.shape)))
+
+
+def _total(windows: V, axes: int) -> V:
+    rank = len(windows.shape) - axes
+    return reshape(SUM(windows, attrs=tuple(range(rank, rank + axes))), windows.shape[:rank])
+
+
+def _largest(x: Tensor, axes: int, plan: Sliding | Uneven, with_indices: bool) -> Any:
+    if x.dtype is bool_:
+        raise RuntimeError("Max pooling does not take booleans. Convert them with .float().")
+    windows = plan.cut(taped(x), -inf if x.dtype.is_floating_point else int(np.iinfo(x.dtype.numpy).min))
+    taps, shape = _last(windows, axes), windows.shape[:-axes]
+    largest = FIRST_MAX(windows, attrs=taps)
+    values = from_value(reshape(largest, shape))
+    if not with_indices:
+        return values
+    space = x._shape[-axes:]
+    places = plan.cut(POSITION.make((1,) * (len(shape) - axes) + space, int64), prod(space) - 1)
+    hits = windows.node.equals(largest.node) | NOT_EQUAL(windows.node, windows.node)
+    return values, from_value(reshape(MIN(WHERE(hits, places, places.literal(prod(space) - 1)), attrs=taps), shape))
+
+
+def _floating(name: str, x: Tensor) -> Taped:
+    check_floating(expect_tensor(x), name)
+    return taped(x)
+
+
+def max_pool(
+    axes: int,
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+    return_indices: bool,
+) -> Any:
+    name = f"max_pool{axes}d"
+    expect_tensor(x)
+    plan = _sliding(name, axes, x._shape, *map(hashable, (kernel_size, stride, padding, dilation, ceil_mode)))
+    return _largest(x, axes, plan, return_indices)
+
+
+def avg_pool(
+    axes: int,
+    x: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None = None,
+) -> Tensor:
+    name = f"avg_pool{axes}d"
+    source = _floating(name, x)
+    plan = _sliding(name, axes, x._shape, *map(hashable, (kernel_size, stride, padding, 1, ceil_mode)))
+    if divisor_override == 0:
+        raise RuntimeError("divisor_override must not be zero.")
+    total = _total(plan.cut(source, 0), axes)
+    # What ceil_mode adds never counts, whether or not the padding does.
+    uncounted = tuple((0, after - before) for before, after in plan.margins) if count_include_pad else plan.margins
+    if divisor_override is not None or not any(map(any, uncounted)):
+        return from_value(total / (divisor_override or prod(plan.windows.size)))
+    space = [size + sum(a) - sum(b) for size, a, b in zip(x._shape[-axes:], plan.margins, uncounted)]
+    ones = expand(constant(1, x.dtype), (1,) * (len(x._shape) - axes) + tuple(space))
+    return from_value(total / total.lift(_total(Sliding(plan.windows, uncounted).cut(ones, 0), axes)))
+
+
+def adaptive_max_pool(axes: int, x: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
+    name = f"adaptive_max_pool{axes}d"
+    expect_tensor(x)
+    return _largest(x, axes, _adaptive(name, axes, x._shape, hashable(output_size)), return_indices)
+
+
+def adaptive_avg_pool(axes: int, x: Tensor, output_size: OutputSize) -> Tensor:
+    name = f"adaptive_avg_pool{axes}d"
+    source = _floating(name, x)
+    plan = _adaptive(name, axes, x._shape, hashable(output_size))
+    if isinstance(plan, Uneven):
+        inside = source.lift(plan.inside)
+        return from_value(_total(plan.cut(source, 0), axes) / _total(only(inside, source.literal(1)), axes))
+    if plan.windows.size == x._shape[-axes:]:
+        return from_value(mean(source, plan.windows.axes))
+    return from_value(_total(plan.cut(source, 0), axes) / prod(plan.windows.size))
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The largest value in each window of (N, C, L), and optionally where it lies. The first of ties wins."""
+    return max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The largest value in each window of (N, C, H, W), and optionally its row-major position in its plane."""
+    return max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """The mean of each window of (N, C, L)."""
+    return avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window of (N, C, H, W)."""
+    return avg_pool(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """Max pooling with the windows that give `output_size`."""
+    return adaptive_max_pool(1, input, output_size, return_indices)
+
+
+def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """Max pooling with the windows that give `output_size`. None keeps a size."""
+    return adaptive_max_pool(2, input, output_size, return_indices)
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Average pooling with the windows that give `output_size`."""
+    return adaptive_avg_pool(1, input, output_size)
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Average pooling with the windows that give `output_size`. None keeps a size."""
+    return adaptive_avg_pool(2, input, output_size)

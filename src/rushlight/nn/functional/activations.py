@@ -1,0 +1,225 @@
+"""Activation functions. Where a branch could overflow, it gets a harmless argument, or its gradient would be NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from rushlight import core
+from rushlight.core import Tensor, where
+from rushlight.core.functions.arguments import axis_of, check_floating, check_same_type, expect_tensor
+from rushlight.core.functions.inplace import in_place
+from rushlight.core.fused import fused
+from rushlight.graph.dtypes import DType
+from rushlight.graph.node import ShapeError
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805  # Klambauer et al., 2017
+
+sigmoid = core.sigmoid
+tanh = core.tanh
+
+
+def _apply(formula: Callable[..., Tensor], x: Tensor, inplace: bool, *settings: Any) -> Tensor:
+    check_floating(expect_tensor(x), formula.__name__.strip("_"))
+    return x._write(formula(x, *settings)) if inplace else formula(x, *settings)
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """max(x, 0)"""
+    return input._write(core.relu(input)) if inplace else core.relu(input)
+
+
+@fused
+def _leaky_relu(x: Tensor, slope: float | Tensor) -> Tensor:
+    return where(x > 0, x, x * slope)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """x if x > 0, else negative_slope · x"""
+    return _apply(_leaky_relu, input, inplace, negative_slope)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """A leaky ReLU whose slopes are a tensor: one, or one for each channel of (N, C, ...)."""
+    check_same_type(expect_tensor(input), weight, "prelu")
+    if weight.numel() == 1:
+        return _leaky_relu(input, weight.reshape(()))
+    if input.shape[1:2] != weight.shape:
+        raise ShapeError(f"prelu expects {weight.numel()} channels but got shape {input._shape}.")
+    return _leaky_relu(input, weight.reshape(-1, *[1] * (input.dim() - 2)))
+
+
+@fused
+def _elu(x: Tensor, alpha: float, width: float, scale: float) -> Tensor:
+    return scale * where(x > 0, x, alpha * (where(x > 0, 0, x) / width).expm1())
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x if x > 0, else α (eˣ − 1)"""
+    return _apply(_elu, input, inplace, alpha, 1, 1)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x if x > 0, else α (exp(x / α) − 1)"""
+    if alpha == 0:
+        raise RuntimeError("The alpha of celu must not be 0.")
+    return _apply(_elu, input, inplace, alpha, alpha, 1)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """An ELU scaled so that it keeps mean 0 and variance 1."""
+    return _apply(_elu, input, inplace, SELU_ALPHA, 1, SELU_SCALE)
+
+
+@fused
+def _gelu(x: Tensor, approximate: str) -> Tensor:
+    if approximate == "none":
+        return 0.5 * x * (1 + (x * math.sqrt(0.5)).erf())
+    if approximate == "tanh":
+        return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh())
+    raise RuntimeError(f"The approximation of gelu must be 'none' or 'tanh', not {approximate!r}.")
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """x Φ(x), where Φ is the normal distribution function."""
+    return _apply(_gelu, input, False, approximate)
+
+
+@fused
+def _silu(x: Tensor) -> Tensor:
+    return x * x.sigmoid()
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """x σ(x)"""
+    return _apply(_silu, input, inplace)
+
+
+@fused
+def _softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
+    linear = x * beta > threshold
+    return where(linear, x, where(linear, 0, x * beta).exp().log1p() / beta)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """log(1 + exp(β x)) / β, and x itself where β x is above the threshold."""
+    return _apply(_softplus, input, False, beta, threshold)
+
+
+@fused
+def _mish(x: Tensor) -> Tensor:
+    return x * softplus(x).tanh()
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """x tanh(softplus(x))"""
+    return _apply(_mish, input, inplace)
+
+
+def log_sigmoids(x: Tensor) -> tuple[Tensor, Tensor]:
+    """log σ(x) and log σ(−x). Unlike abs(), the branches give the right gradient at 0."""
+    negative = x < 0
+    tail = where(negative, x, -x).exp().log1p()
+    return where(negative, x, 0) - tail, where(negative, 0, -x) - tail
+
+
+@fused
+def _logsigmoid(x: Tensor) -> Tensor:
+    return log_sigmoids(x)[0]
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """log σ(x)"""
+    return _apply(_logsigmoid, input, False)
+
+
+@fused
+def _softsign(x: Tensor) -> Tensor:
+    return x / (1 + x.abs())
+
+
+def softsign(input: Tensor) -> Tensor:
+    """x / (1 + |x|)"""
+    return _apply(_softsign, input, False)
+
+
+@fused
+def _hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+    if low > high:
+        raise ValueError(f"min_val must not be above max_val, but got {low} and {high}.")
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """x, clamped. Unlike with `clamp`, a value on a bound gets no gradient."""
+    return _apply(_hardtanh, input, inplace, min_val, max_val)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """min(max(x, 0), 6)"""
+    return hardtanh(input, 0, 6, inplace)
+
+
+@fused
+def _hardsigmoid(x: Tensor) -> Tensor:
+    return relu6(x + 3) / 6
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """relu6(x + 3) / 6"""
+    return _apply(_hardsigmoid, input, inplace)
+
+
+@fused
+def _hardswish(x: Tensor) -> Tensor:
+    return x * hardsigmoid(x)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """x hardsigmoid(x)"""
+    return _apply(_hardswish, input, inplace)
+
+
+@fused
+def _threshold(x: Tensor, threshold: float, value: float) -> Tensor:
+    return where(x <= threshold, value, x)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """x if x > threshold, else value"""
+    return _apply(_threshold, input, inplace, threshold, value)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """a σ(b), where a and b are the halves of x along `dim`."""
+    if not input.dim() or input.shape[axis_of(dim, input.dim())] % 2:
+        raise ShapeError(f"glu expects an even size in dimension {dim} but got shape {input._shape}.")
+    values, gates = input.chunk(2, dim)
+    return values * gates.sigmoid()
+
+
+def _class_axis(x: Tensor, dim: int | None) -> int:
+    """PyTorch's choice for scripts that name no dimension."""
+    return dim if dim is not None else 0 if x.dim() in (0, 1, 3) else 1
+
+
+def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """exp(x) / Σ exp(x) along `dim`. A row that is all −∞ gives zeros."""
+    return core.softmax(input, _class_axis(input, dim), dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """x − log Σ exp(x) along `dim`."""
+    return core.log_softmax(input, _class_axis(input, dim), dtype)
+
+
+def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """softmax(−x)"""
+    return softmax(-input, dim, dtype=dtype)
+
+
+relu_ = in_place(relu)
+leaky_relu_ = in_place(leaky_relu)
+elu_ = in_place(elu)
+hardtanh_ = in_place(hardtanh)

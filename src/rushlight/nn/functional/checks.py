@@ -1,0 +1,31 @@
+"""Checks of values that are not known until they are computed."""
+
+from __future__ import annotations
+
+from rushlight.core import Tensor, arange
+from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.tensor import record
+from rushlight.graph.dtypes import INTEGER
+from rushlight.graph.elementwise import CHECK, Failure
+from rushlight.graph.node import ShapeError
+
+
+def checked(values: Tensor, ok: Tensor, error: type[Exception], message: str) -> Tensor:
+    """`values`, but computing them raises unless `ok` holds everywhere. `{}` stands for an offending value."""
+    return record(CHECK, (ok, values), Failure(error, message))
+
+
+def as_indices(values: Tensor, role: str, remedy: str = "Convert them with .long().") -> Tensor:
+    if expect_tensor(values, role).dtype.kind != INTEGER:
+        raise RuntimeError(f"{role} must be integers, not {values.dtype}. {remedy}")
+    return values.long()
+
+
+def within_lengths(x: Tensor, lengths: Tensor) -> Tensor:
+    """For (batch, channels, time): a mask (batch, 1, time) that is false on each sequence's padding."""
+    lengths = as_indices(lengths, "lengths")
+    if x.dim() != 3 or lengths._shape != x._shape[:1]:
+        raise ShapeError(f"Lengths of shape {lengths._shape} do not fit (batch, channels, time) of shape {x._shape}.")
+    message = f"A length must lie between 1 and {x.shape[2]}, but got {{}}."
+    lengths = checked(lengths, (lengths > 0) & (lengths <= x.shape[2]), ValueError, message)
+    return arange(x.shape[2]) < lengths.reshape(len(x), 1, 1)

@@ -1,0 +1,182 @@
+"""Losses over classes and probabilities."""
+
+from __future__ import annotations
+
+from math import inf
+
+from rushlight.core import Tensor, arange, where, xlogy
+from rushlight.core.functions.arguments import check_broadcasts, check_floating, expect_tensor
+from rushlight.core.fused import fused
+from rushlight.graph.node import ShapeError
+from rushlight.nn.functional.activations import log_sigmoids
+from rushlight.nn.functional.checks import as_indices, checked
+from rushlight.nn.functional.reduction import check_pair, loss, reduced
+from rushlight.nn.loss_calls import Decision, reported
+
+LOWEST_LOG = -100.0  # stands for log 0 in binary cross-entropy
+STEEPEST_LOG = 1e12  # and this for its slope
+
+
+def _class_axis(scores: Tensor, weight: Tensor | None, smoothing: float) -> int:
+    check_floating(expect_tensor(scores), "cross_entropy")
+    axis = min(scores.dim() - 1, 1)
+    if axis < 0 or not scores.shape[axis]:
+        raise ShapeError(f"The loss needs scores of shape (batch, classes, ...) but got shape {scores._shape}.")
+    if weight is not None and expect_tensor(weight, "weight")._shape != (scores.shape[axis],):
+        raise ShapeError(f"The loss needs a weight for each of {scores.shape[axis]} classes, not {weight._shape}.")
+    if not 0 <= smoothing <= 1:
+        raise RuntimeError(f"label_smoothing must lie between 0 and 1, but got {smoothing}.")
+    return axis
+
+
+def _along_classes(values: Tensor, scores: Tensor) -> Tensor:
+    return values.reshape(-1, *[1] * (scores.dim() - 2))
+
+
+def _checked_classes(scores: Tensor, target: Tensor, axis: int, ignore_index: int) -> Tensor:
+    shape, given = scores._shape, expect_tensor(target, "The target")._shape
+    wanted = shape[:axis] + shape[axis + 1 :]
+    if given != wanted:
+        remedy = ""
+        if given == shape[:-1]:
+            remedy = " The classes seem to be last: use scores.flatten(0, -2) and target.flatten()."
+        elif given == shape:
+            remedy = " Probabilities must be floating-point; for indices, use target.argmax(1)."
+        elif given == (*wanted, 1):
+            remedy = " Use target.squeeze(-1)."
+        raise ShapeError(f"Scores of shape {shape} need class indices of shape {wanted}, but got {given}.{remedy}")
+    target = as_indices(target, "Class indices")
+    ok = ((target >= 0) & (target < shape[axis])) | (target == ignore_index)
+    message = f"Target {{}} is out of bounds for {shape[axis]} classes, which are numbered from 0."
+    return checked(target, ok, IndexError, message)
+
+
+@fused
+def _cross_entropy(
+    scores: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+    from_logits: bool,
+) -> Tensor:
+    axis = _class_axis(scores, weight, smoothing)
+    classes, target = scores.shape[axis], _checked_classes(scores, target, axis, ignore_index)
+    chosen, counted = _along_classes(arange(classes), scores) == target.unsqueeze(axis), target != ignore_index
+    log_total: Tensor | float = 0.0
+    if from_logits:
+        scores = scores - scores.detach().amax(axis, keepdim=True)
+        log_total = scores.exp().sum(axis).log()
+    losses = log_total - where(chosen, scores, 0).sum(axis)  # no product with a mask: other scores may be -inf
+    shares, total_weight = counted.to(scores.dtype), classes
+    if weight is not None:
+        weight = _along_classes(weight.to(scores.dtype), scores)
+        shares = shares * where(chosen, weight, 0).sum(axis)
+        losses, scores, total_weight = losses * shares, scores * weight, weight.sum()
+    if smoothing:
+        losses = (1 - smoothing) * losses + smoothing / classes * (total_weight * log_total - scores.sum(axis))
+    losses = where(counted, losses, 0)
+    if reduction != "mean":
+        return reduced(losses, reduction)
+    total = shares.sum()
+    return losses.sum() / where(total == 0, 1, total)
+
+
+def _against_probabilities(scores: Tensor, target: Tensor, weight: Tensor | None, smoothing: float) -> Tensor:
+    axis = _class_axis(scores, weight, smoothing)
+    if smoothing:
+        target = (1 - smoothing) * target + smoothing / scores.shape[axis]
+    if weight is not None:
+        target = target * _along_classes(weight.to(scores.dtype), scores)
+    logs = scores.log_softmax(axis)
+    return -(target * where((logs == -inf) & (target == 0), 0, logs)).sum(axis)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """−log softmax(x)[target] for logits (N, C, ...). The target holds class indices (N, ...), or probabilities.
+
+    The mean divides by the summed class weights of the targets that are not ignored. If there are none, it is 0.
+    """
+    decision = Decision("classes", input, target, weight, ignore_index)
+    if expect_tensor(target, "The target").dtype.is_floating_point and target._shape == expect_tensor(input)._shape:
+        if ignore_index >= 0:
+            raise RuntimeError("ignore_index applies to class indices, not to a target of probabilities.")
+        return loss(_against_probabilities, reduction, input, target, weight, label_smoothing, decision=decision)
+    result = _cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing, True)
+    return reported(result, reduction, target.numel(), decision)
+
+
+def nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Tensor:
+    """−x[target] for log-probabilities (N, C, ...); otherwise like `cross_entropy`."""
+    result = _cross_entropy(input, target, weight, ignore_index, reduction, 0.0, False)
+    return reported(result, reduction, target.numel(), Decision("classes", input, target, weight, ignore_index))
+
+
+def _probabilities(values: Tensor, role: str, remedy: str = "") -> Tensor:
+    message = f"The {role} of binary_cross_entropy must lie between 0 and 1, but got {{}}.{remedy}"
+    return checked(values, (values >= 0) & (values <= 1), RuntimeError, message)
+
+
+def _binary(input: Tensor, target: Tensor) -> Tensor:
+    check_pair(input, target)
+    p = _probabilities(input, "input", " For logits, use binary_cross_entropy_with_logits.")
+    target = _probabilities(target.to(p.dtype), "target")
+    yes = where(p == 0, LOWEST_LOG + STEEPEST_LOG * p, where(p == 0, 1, p).log().clamp(min=LOWEST_LOG))
+    no = where(p == 1, LOWEST_LOG + STEEPEST_LOG * (1 - p), where(p == 1, 0, -p).log1p())
+    return (target - 1) * no - target * yes
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """−y log p − (1 − y) log(1 − p). Each logarithm is at least −100."""
+    return loss(_binary, reduction, input, target, weight=weight, decision=Decision("probabilities", input, target))
+
+
+def _binary_from_logits(input: Tensor, target: Tensor, pos_weight: Tensor | None) -> Tensor:
+    check_pair(input, target)
+    yes, no = log_sigmoids(input)
+    target = target.to(input.dtype)
+    if pos_weight is not None:
+        check_broadcasts(expect_tensor(pos_weight, "pos_weight")._shape, input._shape, "A pos_weight")
+        yes = yes * pos_weight
+    return (target - 1) * no - target * yes
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """−pos_weight y log σ(x) − (1 − y) log σ(−x), exact for logits of any size."""
+    decision = Decision("logits", input, target)
+    return loss(_binary_from_logits, reduction, input, target, pos_weight, weight=weight, decision=decision)
+
+
+def _divergence(input: Tensor, target: Tensor, log_target: bool, by_example: bool) -> Tensor:
+    check_pair(input, target)
+    if log_target:
+        terms = target.exp() * where(target == -inf, 0, target - input)
+    else:
+        terms = xlogy(target, target) - target * where((input == -inf) & (target == 0), 0, input)
+    return terms.flatten(1).sum(1) if by_example and terms.dim() > 1 else terms
+
+
+def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
+    """y (log y − x), for log-probabilities x. The reduction "batchmean" gives the mean divergence of an example."""
+    by_example = reduction == "batchmean"
+    return loss(_divergence, "mean" if by_example else reduction, input, target, log_target, by_example)

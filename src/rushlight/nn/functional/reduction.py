@@ -1,0 +1,51 @@
+"""What all losses share: one value for each element, then their mean, their sum, or neither."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rushlight.core import Tensor
+from rushlight.core.functions.arguments import check_broadcasts, check_floating, expect_tensor
+from rushlight.core.fused import fused
+from rushlight.graph.node import ShapeError
+from rushlight.nn.loss_calls import Decision, reported
+
+REDUCTIONS = "mean", "sum", "none"
+
+
+def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"reduction must be one of {REDUCTIONS}, not {reduction!r}.")
+    if weight is not None:
+        check_broadcasts(weight._shape, losses._shape, "A weight")
+        losses = losses * weight
+    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
+def check_pair(input: Tensor, target: Tensor) -> None:
+    """Refuse to broadcast: (N, 1) against (N,) would compare every prediction with every target."""
+    shape, other = expect_tensor(input)._shape, expect_tensor(target, "The target")._shape
+    if shape != other:
+        same_values = input.numel() == target.numel()
+        remedy = "target.reshape(input.shape)" if same_values else "expand_as() if one is meant to repeat"
+        raise ShapeError(f"The loss got an input of shape {shape} and a target of shape {other}. Use {remedy}.")
+    check_floating(input, "loss")
+
+
+@fused
+def _loss(formula: Callable[..., Tensor], reduction: str, weight: Tensor | None, *args: Any) -> tuple[Tensor, int]:
+    losses = formula(*args)
+    return reduced(losses, reduction, weight), losses.numel()
+
+
+def loss(
+    formula: Callable[..., Tensor],
+    reduction: str,
+    *args: Any,
+    weight: Tensor | None = None,
+    decision: Decision | None = None,
+) -> Tensor:
+    """`formula(*args)`, weighted and reduced in one fused call."""
+    result, terms = _loss(formula, reduction, weight, *args)
+    return reported(result, reduction, terms, decision)

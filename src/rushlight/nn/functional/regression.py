@@ -1,0 +1,66 @@
+"""Losses between predicted and true values. Both must have the same shape."""
+
+from __future__ import annotations
+
+import math
+
+from rushlight.core import Tensor, where
+from rushlight.core.functions.arguments import check_broadcasts
+from rushlight.nn.functional.checks import checked
+from rushlight.nn.functional.reduction import check_pair, loss
+
+
+def _errors(input: Tensor, target: Tensor) -> Tensor:
+    check_pair(input, target)
+    return input - target
+
+
+def _squared(input: Tensor, target: Tensor) -> Tensor:
+    return _errors(input, target).square()
+
+
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """(x − y)²"""
+    return loss(_squared, reduction, input, target)
+
+
+def _smooth_l1(input: Tensor, target: Tensor, beta: float, scale: float) -> Tensor:
+    if beta < 0:
+        raise RuntimeError(f"beta must not be negative, but got {beta}.")
+    errors = _errors(input, target)
+    size = errors.abs()
+    return scale * where(size < beta, errors * errors * (0.5 / beta), size - 0.5 * beta) if beta else size
+
+
+def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """|x − y|"""
+    return loss(_smooth_l1, reduction, input, target, 0, 1)
+
+
+def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+    """(x − y)² / 2β where |x − y| < β, else |x − y| − β / 2"""
+    return loss(_smooth_l1, reduction, input, target, beta, 1)
+
+
+def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """(x − y)² / 2 where |x − y| < δ, else δ (|x − y| − δ / 2)"""
+    if delta <= 0:
+        raise RuntimeError(f"delta must be positive, but got {delta}.")
+    return loss(_smooth_l1, reduction, input, target, delta, delta)
+
+
+def _gaussian(input: Tensor, target: Tensor, variance: Tensor, constant: float, eps: float) -> Tensor:
+    if variance.shape == input.shape[:-1]:
+        variance = variance.unsqueeze(-1)
+    check_broadcasts(variance._shape, input._shape, "A variance")
+    variance = checked(variance, ~(variance < 0), ValueError, "A variance must not be negative, but got {}.")
+    variance = variance + (eps - variance.detach()).relu()  # a floor that lets the gradient through
+    return 0.5 * (variance.log() + _squared(input, target) / variance) + constant
+
+
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """(log σ² + (x − y)² / σ²) / 2, for a predicted mean and variance. `full` adds log √(2π)."""
+    variance = var if isinstance(var, Tensor) else input.new_full((), var)
+    return loss(_gaussian, reduction, input, target, variance, 0.5 * math.log(2 * math.pi) if full else 0, eps)

@@ -1,0 +1,148 @@
+"""Changing the resolution of sequences and images."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rushlight.backends.cpu.memory import check_fits
+from rushlight.core import Tensor, tensor
+from rushlight.core.functions.arguments import check_floating, expect_tensor
+from rushlight.core.functions.spatial.convolution import convolve
+from rushlight.core.functions.spatial.padding import pad
+from rushlight.core.functions.spatial.pooling import adaptive_avg_pool
+from rushlight.core.functions.spatial.sizes import Sizes, check_layout, per_axis
+from rushlight.graph.node import ShapeError, checked_shape
+
+SMOOTH_AXES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+MODES = "nearest", "nearest-exact", "area", *SMOOTH_AXES
+CUBIC_SLOPE = -0.75  # of Keys' cubic at distance 1
+
+
+def _nearest(x: Tensor, axis: int, count: int, step: float, centred: bool) -> Tensor:
+    size = x.shape[axis]
+    # In float32, as PyTorch rounds: a cell on a boundary must fall on the same side.
+    places = (np.arange(count, dtype=np.float32) + np.float32(centred / 2)) * np.float32(step)
+    cells = np.minimum(places.astype(np.int64), size - 1)
+    if not np.array_equal(cells, np.repeat(np.arange(size), count // size)):
+        return x.index_select(axis, tensor(cells))
+    sizes = *x.shape[: axis + 1], count // size, *x.shape[axis + 1 :]
+    return x.unsqueeze(axis + 1).expand(sizes).flatten(axis, axis + 1)
+
+
+def _cubic(distance: np.ndarray) -> np.ndarray:
+    near = (distance - 1) * ((CUBIC_SLOPE + 2) * distance**2 - distance - 1)
+    return np.where(distance <= 1, near, CUBIC_SLOPE * (distance - 1) * (distance - 2) ** 2)
+
+
+def _smooth(x: Tensor, axis: int, count: int, step: float, cubic: bool, align_corners: bool) -> Tensor:
+    size = x.shape[axis]
+    places = np.linspace(0, size - 1, count) if align_corners else (np.arange(count) + 0.5) * step - 0.5
+    terms = []
+    for offset in (-1, 0, 1, 2) if cubic else (0, 1):
+        cells = np.floor(places) + offset
+        weights = _cubic(abs(places - cells)) if cubic else 1 - abs(places - cells)
+        picked = x.index_select(axis, tensor(cells.clip(0, size - 1).astype(np.int64)))
+        terms.append(picked * tensor(weights.reshape(count, *[1] * (x.dim() - axis - 1)), dtype=x.dtype))
+    return sum(terms[1:], terms[0])
+
+
+def _counts_and_steps(
+    space: Sequence[int], size: Sizes | None, scale_factor: float | Sequence[float] | None, recompute: bool | None
+) -> tuple[tuple[int, ...], list[float]]:
+    """The new sizes, and how many old cells one new cell spans."""
+    if size is not None and scale_factor is None:
+        if isinstance(size, Sequence) and len(size) != len(space):
+            raise ShapeError(f"interpolate expects {len(space)} sizes, for {tuple(space)}, but got {size}.")
+        counts = per_axis("size", size, len(space))
+    elif size is None and scale_factor is not None:
+        factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * len(space)
+        if len(factors) != len(space):
+            raise ShapeError(f"interpolate expects {len(space)} factors, for {tuple(space)}, but got {scale_factor}.")
+        counts = per_axis("The new size", [math.floor(old * each) for old, each in zip(space, factors)], len(space))
+        if not recompute:
+            return counts, [1 / factor for factor in factors]
+    else:
+        raise ValueError("interpolate takes either size or scale_factor.")
+    return counts, [float(np.divide(old, count)) for old, count in zip(space, counts)]
+
+
+def interpolate(
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resize the spatial axes of (N, C, ...).
+
+    With `align_corners` the centres of the corner cells stay in place; without it, their outer edges do.
+    """
+    x, shape = expect_tensor(input), input._shape
+    if mode not in MODES:
+        raise NotImplementedError(f"The mode of interpolate must be one of {MODES}, not {mode!r}.")
+    if antialias:
+        raise NotImplementedError("interpolate has no antialias. To shrink smoothly, use mode='area' or BlurPool2d.")
+    axes = SMOOTH_AXES.get(mode, min(max(len(shape) - 2, 1), 3))
+    if len(shape) != axes + 2 or 0 in shape[1:]:
+        raise ShapeError(f"interpolate expects (batch, channels) and {axes} more sizes in {mode!r} but got {shape}.")
+    if mode in SMOOTH_AXES:
+        check_floating(x, "interpolate")
+    elif align_corners is not None:
+        raise ValueError(f"align_corners applies to the modes {tuple(SMOOTH_AXES)}, not to {mode!r}.")
+    counts, steps = _counts_and_steps(shape[2:], size, scale_factor, recompute_scale_factor)
+    check_fits(math.prod(checked_shape(shape[:2] + counts)) * x.dtype.itemsize)
+    if mode == "area":
+        return adaptive_avg_pool(axes, x, counts)
+    for axis, (count, step) in enumerate(zip(counts, steps), 2):
+        if count == shape[axis]:
+            continue
+        if mode in SMOOTH_AXES:
+            x = _smooth(x, axis, count, step, mode == "bicubic", bool(align_corners))
+        else:
+            x = _nearest(x, axis, count, step, mode == "nearest-exact")
+    return x.clone()  # repeated cells are views of one, and could not be written to
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """(..., C r², H, W) → (..., C, H r, W r)."""
+    (factor,) = per_axis("upscale_factor", upscale_factor, 1)
+    if input.dim() < 3 or input.shape[-3] % factor**2:
+        raise ShapeError(f"pixel_shuffle expects channels that {factor**2} divides but got shape {input._shape}.")
+    *lead, channels, height, width = input.shape
+    blocks = input.reshape(*lead, channels // factor**2, factor, factor, height, width).movedim((-4, -3), (-3, -1))
+    return blocks.clone().reshape(*lead, channels // factor**2, height * factor, width * factor)
+
+
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """(..., C, H r, W r) → (..., C r², H, W)."""
+    (factor,) = per_axis("downscale_factor", downscale_factor, 1)
+    if input.dim() < 3 or input.shape[-2] % factor or input.shape[-1] % factor:
+        raise ShapeError(f"pixel_unshuffle expects sides that {factor} divides but got shape {input._shape}.")
+    *lead, channels, height, width = input.shape
+    height, width = height // factor, width // factor
+    blocks = input.reshape(*lead, channels, height, factor, width, factor).movedim((-3, -1), (-4, -3))
+    return blocks.clone().reshape(*lead, channels * factor**2, height, width)
+
+
+def blur_pool(axes: int, x: Tensor, kernel_size: int, stride: int) -> Tensor:
+    check_layout("blur_pool", expect_tensor(x)._shape, axes)
+    (taps,), channels = per_axis("kernel_size", kernel_size, 1), x.shape[-axes - 1]
+    line = np.array([math.comb(taps - 1, tap) / 2 ** (taps - 1) for tap in range(taps)])
+    kernel = tensor(line if axes == 1 else np.outer(line, line), dtype=x.dtype)
+    padded = pad(x, ((taps - 1) // 2, taps // 2) * axes, "reflect")
+    return convolve(axes, padded, kernel.expand(channels, 1, *kernel.shape), None, stride, 0, 1, channels)
+
+
+def blur_pool1d(input: Tensor, kernel_size: int = 3, stride: int = 2) -> Tensor:
+    """Blur (N, C, L) with a binomial kernel over reflected edges, and keep every `stride`-th cell."""
+    return blur_pool(1, input, kernel_size, stride)
+
+
+def blur_pool2d(input: Tensor, kernel_size: int = 3, stride: int = 2) -> Tensor:
+    """Blur (N, C, H, W) with a binomial kernel over reflected edges, and keep every `stride`-th cell."""
+    return blur_pool(2, input, kernel_size, stride)

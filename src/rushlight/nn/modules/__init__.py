@@ -1,0 +1,1 @@
+"""Layers, one file for each family. `rushlight.nn` exports them."""

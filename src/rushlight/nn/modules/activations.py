@@ -1,0 +1,171 @@
+"""Activation layers. Their equations are in `functional`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from rushlight.core import Tensor, zeros
+from rushlight.graph.dtypes import DType
+from rushlight.nn import functional, init
+from rushlight.nn.modules.module import Module
+from rushlight.nn.parameter import Parameter
+
+
+class _Activation(Module):
+    """Calls a function with the attributes that the constructor set."""
+
+    function: ClassVar[Callable[..., Tensor]]
+    _settings: tuple[str, ...] = ()
+
+    def _set(self, **settings: Any) -> None:
+        Module.__init__(self)
+        self.__dict__.update(settings, _settings=tuple(settings))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return type(self).function(input, *map(self.__dict__.get, self._settings))
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name in self._settings if (value := getattr(self, name)) is not False)
+
+
+class _InPlace(_Activation):
+    def __init__(self, inplace: bool = False) -> None:
+        self._set(inplace=inplace)
+
+
+class _Exponential(_Activation):
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        self._set(alpha=alpha, inplace=inplace)
+
+
+class _AlongDimension(_Activation):
+    def __init__(self, dim: int | None = None) -> None:
+        self._set(dim=dim)
+
+
+class ReLU(_InPlace):
+    function = functional.relu
+
+
+class ReLU6(_InPlace):
+    function = functional.relu6
+
+
+class SELU(_InPlace):
+    function = functional.selu
+
+
+class SiLU(_InPlace):
+    function = functional.silu
+
+
+class Mish(_InPlace):
+    function = functional.mish
+
+
+class Hardsigmoid(_InPlace):
+    function = functional.hardsigmoid
+
+
+class Hardswish(_InPlace):
+    function = functional.hardswish
+
+
+class ELU(_Exponential):
+    function = functional.elu
+
+
+class CELU(_Exponential):
+    function = functional.celu
+
+
+class Sigmoid(_Activation):
+    function = functional.sigmoid
+
+
+class LogSigmoid(_Activation):
+    function = functional.logsigmoid
+
+
+class Tanh(_Activation):
+    function = functional.tanh
+
+
+class Softsign(_Activation):
+    function = functional.softsign
+
+
+class Softmax(_AlongDimension):
+    function = functional.softmax
+
+
+class LogSoftmax(_AlongDimension):
+    function = functional.log_softmax
+
+
+class Softmin(_AlongDimension):
+    function = functional.softmin
+
+
+class GLU(_Activation):
+    function = functional.glu
+
+    def __init__(self, dim: int = -1) -> None:
+        self._set(dim=dim)
+
+
+class LeakyReLU(_Activation):
+    function = functional.leaky_relu
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        self._set(negative_slope=negative_slope, inplace=inplace)
+
+
+class GELU(_Activation):
+    function = functional.gelu
+
+    def __init__(self, approximate: str = "none") -> None:
+        self._set(approximate=approximate)
+
+
+class Softplus(_Activation):
+    function = functional.softplus
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        self._set(beta=beta, threshold=threshold)
+
+
+class Hardtanh(_Activation):
+    function = functional.hardtanh
+
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        self._set(min_val=min_val, max_val=max_val, inplace=inplace)
+
+
+class Threshold(_Activation):
+    function = functional.threshold
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        self._set(threshold=threshold, value=value, inplace=inplace)
+
+
+class PReLU(Module):
+    """A leaky ReLU that learns its slope: one for all channels, or one for each."""
+
+    _shown = ("num_parameters",)
+
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: DType | None = None
+    ) -> None:
+        super().__init__()
+        self.num_parameters = num_parameters
+        self.init = init
+        self.weight = Parameter(zeros(num_parameters, device=device, dtype=dtype))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        init.constant_(self.weight, self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.prelu(input, self.weight)

@@ -1,0 +1,142 @@
+"""Convolution layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from rushlight.core import Tensor
+from rushlight.core.functions.spatial.convolution import convolve, convolve_transposed, margins_for
+from rushlight.core.functions.spatial.padding import pad
+from rushlight.core.functions.spatial.sizes import Sizes, check_layout, per_axis, reaches
+from rushlight.graph.dtypes import DType
+from rushlight.graph.node import ShapeError
+from rushlight.nn.modules.linear import Weighted
+
+PADDING_MODES = "zeros", "reflect", "replicate", "circular"
+
+
+class _ConvNd(Weighted):
+    axes: ClassVar[int]
+    transposed: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: str | Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"groups must be positive and divide in_channels {in_channels} and out_channels {out_channels}, "
+                f"but got {groups}."
+            )
+        if padding_mode not in PADDING_MODES:
+            raise ValueError(f"padding_mode must be one of {PADDING_MODES}, not {padding_mode!r}.")
+        kernel = per_axis("kernel_size", kernel_size, self.axes)
+        whole, grouped = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        super().__init__((whole, grouped // groups, *kernel), out_channels, bias, device, dtype)
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.kernel_size = kernel
+        self.stride = per_axis("stride", stride, self.axes)
+        margins = margins_for(padding, kernel, kernel, self.stride)
+        self.padding: Any = padding if isinstance(padding, str) else tuple(before for before, _ in margins)
+        self.dilation = per_axis("dilation", dilation, self.axes)
+        self.output_padding = (0,) * self.axes
+        self.groups = groups
+        self.padding_mode = padding_mode
+
+    def extra_repr(self) -> str:
+        zeros, ones = (0,) * self.axes, (1,) * self.axes
+        defaults = {"padding": zeros, "dilation": ones, "output_padding": zeros, "groups": 1}
+        names = ["kernel_size", "stride", *(name for name in defaults if getattr(self, name) != defaults[name])]
+        settings = [f"{name}={getattr(self, name)}" for name in names] + ["bias=False"] * (self.bias is None)
+        settings += [f"padding_mode={self.padding_mode}"] * (self.padding_mode != "zeros")
+        return ", ".join([f"{self.in_channels}, {self.out_channels}", *settings])
+
+
+class _Convolution(_ConvNd):
+    def forward(self, input: Tensor) -> Tensor:
+        padding, axes = self.padding, self.axes
+        if self.padding_mode != "zeros":
+            check_layout("convolution", input._shape, axes)
+            margins = margins_for(padding, input._shape[-axes:], reaches(self.kernel_size, self.dilation), self.stride)
+            input, padding = pad(input, sum(reversed(margins), ()), self.padding_mode), 0
+        return convolve(axes, input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+
+
+class Conv1d(_Convolution):
+    """(N, in_channels, L) → (N, out_channels, L'). `padding` is a number, "same" or "valid"."""
+
+    axes = 1
+
+
+class Conv2d(_Convolution):
+    """(N, in_channels, H, W) → (N, out_channels, H', W'). `padding` is a number, a pair, "same" or "valid".
+
+    H' = ⌊(H + 2 padding − dilation (kernel_size − 1) − 1) / stride⌋ + 1, and with "same" ⌈H / stride⌉.
+    """
+
+    axes = 2
+
+
+class _Transposed(_ConvNd):
+    transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        if padding_mode != "zeros" or isinstance(padding, str):
+            raise ValueError(f"{type(self).__name__} pads with a number of zeros, not {padding!r} in {padding_mode!r}.")
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, "zeros", device, dtype
+        )
+        self.output_padding = per_axis("output_padding", output_padding, self.axes, least=0)
+
+    def _padding_to_reach(self, shape: Sequence[int], wanted: Sequence[int]) -> list[int]:
+        axes = zip(shape[-self.axes :], self.stride, reaches(self.kernel_size, self.dilation), self.padding)
+        least = [(size - 1) * step + span - 2 * cut for size, step, span, cut in axes]
+        extra = [size - smallest for size, smallest in zip(wanted[-self.axes :], least)]
+        if len(wanted) not in (self.axes, len(shape)) or not all(0 <= a < b for a, b in zip(extra, self.stride)):
+            most = [size + step - 1 for size, step in zip(least, self.stride)]
+            raise ShapeError(f"convolution expects an output_size between {least} and {most} but got {list(wanted)}.")
+        return extra
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        extra = self.output_padding if output_size is None else self._padding_to_reach(input.shape, output_size)
+        return convolve_transposed(
+            self.axes, input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
+        )
+
+
+class ConvTranspose1d(_Transposed):
+    """The adjoint of `Conv1d`, which lengthens a sequence by its stride."""
+
+    axes = 1
+
+
+class ConvTranspose2d(_Transposed):
+    """The adjoint of `Conv2d`: H' = (H − 1) stride − 2 padding + dilation (kernel_size − 1) + output_padding + 1."""
+
+    axes = 2

@@ -1,0 +1,39 @@
+"""Dropout layers."""
+
+from __future__ import annotations
+
+from rushlight.core import Tensor
+from rushlight.nn import functional
+from rushlight.nn.functional.dropping import check_probability
+from rushlight.nn.modules.module import Module
+
+
+class _Dropout(Module):
+    _shown = "p", "inplace"
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        check_probability(p)
+        self.p = p
+        self.inplace = inplace
+
+
+class Dropout(_Dropout):
+    """In training, zeroes each element with probability p and divides the others by 1 − p."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.dropout(input, self.p, self.training, self.inplace)
+
+
+class Dropout1d(_Dropout):
+    """Dropout of whole channels of (N, C, L)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.dropout1d(input, self.p, self.training, self.inplace)
+
+
+class Dropout2d(_Dropout):
+    """Dropout of whole channels of (N, C, H, W)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.dropout2d(input, self.p, self.training, self.inplace)

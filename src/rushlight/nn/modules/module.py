@@ -1,0 +1,190 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from textwrap import indent
+from typing import Any, Self
+
+from rushlight.core import Tensor, no_grad, zeros
+from rushlight.core.context import context
+from rushlight.core.evaluation import settle
+from rushlight.core.hooks import RemovableHandle
+from rushlight.core.trace import side_effect
+from rushlight.graph.dtypes import DType, float32, float64
+from rushlight.graph.node import ShapeError
+from rushlight.nn.modules import hooks, state
+from rushlight.nn.modules.hooks import Hook
+from rushlight.nn.modules.members import CHILD, Members
+
+
+class _Inference(threading.local):
+    running = False  # whether a module call without gradients is under way
+
+
+_inference = _Inference()
+
+
+def _name_layer(error: ShapeError, module: Module) -> None:
+    """Start the message with the layer that failed. Each module that the error passes knows more of its path."""
+    layer, message = vars(error).setdefault("origin", (id(module), str(error)))
+    for path, each in module.named_modules():
+        if id(each) == layer:
+            name = f"{type(each).__name__} '{path}'" if path else type(each).__name__
+            subject = None if each._members(CHILD) else re.match(r"\w+(?= expects )", message)
+            error.args = (name + message[subject.end() :] if subject else f"{name}: {message}",)
+            return
+
+
+class Module(Members):
+    """A layer or a model. Assign parameters and other modules as attributes, and define `forward`."""
+
+    _hooks: Mapping[int, Hook] = {}  # shared and empty until a module gets a hook
+
+    def _no_forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no forward() method.")
+
+    forward: Callable[..., Any] = _no_forward  # a variable, so that subclasses may have any signature
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if context.grad_enabled and context.trace is None and not self._hooks:
+                return self.forward(*args, **kwargs)
+            return self._call_with_care(args, kwargs)
+        except ShapeError as error:
+            _name_layer(error, self)
+            raise
+
+    def _call_with_care(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if context.trace is not None:
+            self._watch()
+            if self._hooks:
+                side_effect()
+        elif not (context.grad_enabled or _inference.running or context.in_transaction):
+            _inference.running = True
+            try:
+                result = self._call_with_care(args, kwargs)
+            finally:
+                _inference.running = False
+            settle()  # a loop that only collects its results would otherwise make one huge plan
+            return result
+        return hooks.call_hooked(self, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
+
+    # ---- hooks
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. It may return other arguments."""
+        return hooks.attach(self, Hook(hooks.BEFORE_FORWARD, hook, bool(with_kwargs)), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after `forward`. It may return another output."""
+        return hooks.attach(self, Hook(hooks.AFTER_FORWARD, hook, bool(with_kwargs), always_call), prepend)
+
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_output)` before this module's backward pass. It may return other gradients."""
+        return hooks.attach(self, Hook(hooks.BEFORE_BACKWARD, hook), prepend)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` after the backward pass. It may return another grad_input."""
+        return hooks.attach(self, Hook(hooks.AFTER_BACKWARD, hook), prepend)
+
+    # ---- modes and gradients
+
+    def train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise ValueError(f"train() takes True or False, not {mode!r}.")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def apply(self, fn: Callable[[Any], object]) -> Self:
+        """Call `fn` on every module of the tree, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad = parameter.grad.detach().zero_()
+
+    # ---- types and devices
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Convert the floating-point parameters and buffers in place. The arguments are those of `Tensor.to`."""
+        types = {dtype: zeros(0, 0, 0, 0, dtype=dtype).to(*args, **kwargs).dtype for dtype in (float32, float64)}
+        if not types[float32].is_floating_point:
+            raise TypeError(f"A module can only be converted to a floating-point type, not to {types[float32]}.")
+        tensors: list[Tensor] = [*self.parameters(), *self.buffers()]
+        with no_grad():
+            for tensor in tensors:
+                dtype = types.get(tensor.dtype, tensor.dtype)
+                if dtype is not tensor.dtype:
+                    tensor.data = tensor.to(dtype)
+                    if tensor.grad is not None:
+                        tensor.grad = tensor.grad.to(dtype)
+        return self
+
+    def type(self, dst_type: DType) -> Self:
+        return self.to(dst_type)
+
+    def float(self) -> Self:
+        return self.to(float32)
+
+    def double(self) -> Self:
+        return self.to(float64)
+
+    def cpu(self) -> Self:
+        return self
+
+    def cuda(self, device: object = None) -> Self:
+        return self.to("cuda")
+
+    # ---- saving and printing
+
+    def state_dict(
+        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """Parameters and persistent buffers by name. They follow the model as it trains: deepcopy for a snapshot."""
+        result = OrderedDict() if destination is None else destination
+        for key, entry in state.entries(self):
+            value = entry.value()
+            result[prefix + key] = value.detach() if isinstance(value, Tensor) and not keep_vars else value
+        return result
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> state.IncompatibleKeys:
+        """Take the values of a state dict. If any entry is refused, none is loaded."""
+        return state.load(self, state_dict, strict, assign)
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows."""
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        children = [f"({name}): {child!r}" for name, child in self._members(CHILD).items()]
+        body = "\n".join(lines + children)
+        if children or len(lines) > 1:
+            body = f"\n{indent(body, '  ')}\n"
+        return f"{type(self).__name__}({body})"
