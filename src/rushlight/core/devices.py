@@ -52,6 +52,10 @@ def set_flush_denormal(mode: bool) -> bool:
     return True
 
 
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Results repeat bit for bit in either mode."""
+
+
 class MemoryFormat(Enum):
     """A hint about layout. It changes no value, and the compiler chooses layouts for itself."""
 

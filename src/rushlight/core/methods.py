@@ -228,6 +228,7 @@ class Methods:
     index_copy = gathering.index_copy
     index_fill = gathering.index_fill
     index_select = gathering.index_select
+    masked_scatter = gathering.masked_scatter
     masked_select = gathering.masked_select
     nonzero = gathering.nonzero
     scatter = gathering.scatter
@@ -252,6 +253,7 @@ class Methods:
     bincount = sorting.bincount
     kthvalue = sorting.kthvalue
     median = sorting.median
+    mode = sorting.mode
     quantile = sorting.quantile
     sort = sorting.sort
     topk = sorting.topk
@@ -318,6 +320,7 @@ class Methods:
     logical_or_ = in_place(logical_or)
     lt_ = in_place(lt)
     masked_fill_ = in_place(masked_fill)
+    masked_scatter_ = in_place(masked_scatter)
     mul_ = in_place(mul)
     nan_to_num_ = in_place(nan_to_num)
     ne_ = in_place(ne)
@@ -357,15 +360,18 @@ class Methods:
     __and__, __rand__, __iand__ = _operators(bitwise_and)
     __or__, __ror__, __ior__ = _operators(bitwise_or)
     __xor__, __rxor__, __ixor__ = _operators(bitwise_xor)
-    __eq__ = operator(eq)
-    __ne__ = operator(ne)
+    __eq__ = operator(eq)  # type: ignore[assignment]
+    __ne__ = operator(ne)  # type: ignore[assignment]
     __lt__ = operator(lt)
     __le__ = operator(le)
     __gt__ = operator(gt)
     __ge__ = operator(ge)
     __neg__, __pos__, __abs__, __invert__ = neg, positive, abs, bitwise_not
 
-    __init__ = protocols.initialise
+    def __init__(self: Any, *args: Any) -> None:
+        """`Tensor(data)` converts to the default dtype; `Tensor(2, 3)` has that shape."""
+        protocols.initialise(self, *args)
+
     __hash__ = object.__hash__
     __len__ = protocols.length
     __iter__ = protocols.rows

@@ -6,7 +6,7 @@ from rushlight.core.tensor import Size, Tensor
 from rushlight.core import methods as _methods  # completes Tensor
 from rushlight.core.devices import (
     Device as device, MemoryFormat as memory_format, channels_last, channels_last_3d, contiguous_format,
-    preserve_format, set_flush_denormal,
+    preserve_format, set_flush_denormal, use_deterministic_algorithms,
 )
 from rushlight.core.printing import set_printoptions
 from rushlight.graph.dtypes import DType as dtype, float32, float64, int8, int16, int32, int64, uint8
@@ -30,7 +30,8 @@ from rushlight.core.functions.creation import (
 )
 from rushlight.core.functions.einsum import einsum, tensordot
 from rushlight.core.functions.gathering import (
-    nonzero as argwhere, gather, index_add, index_copy, index_fill, index_select, masked_select, nonzero, scatter,
+    nonzero as argwhere, gather, index_add, index_copy, index_fill, index_select, masked_scatter, masked_select,
+    nonzero, scatter,
     scatter_add, take, take_along_dim,
 )
 from rushlight.core.functions.indexing import index_put
@@ -52,7 +53,7 @@ from rushlight.core.functions.shapes import (
     t, tensor_split, transpose, unbind, unflatten, unsqueeze,
 )
 from rushlight.core.functions.sorting import (
-    argsort, bincount, bucketize, isin, kthvalue, median, quantile, searchsorted, sort, topk, unique,
+    argsort, bincount, bucketize, isin, kthvalue, median, mode, quantile, searchsorted, sort, topk, unique,
     unique_consecutive,
 )
 from rushlight.core.functions.statistics import (

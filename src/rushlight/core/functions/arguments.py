@@ -73,8 +73,10 @@ def reduced_axes(dims: Dims, rank: int) -> tuple[int, ...]:
     return tuple(sorted(axes)) if axes and rank else tuple(range(rank))
 
 
-def integers(values: Sequence[Any]) -> tuple[int, ...]:
-    """Integers that were given one by one, or as one sequence."""
+def integers(values: Sequence[Any], named: Sequence[int] | None = None) -> tuple[int, ...]:
+    """Integers that were given one by one, as one sequence, or as one sequence by name."""
+    if named is not None:
+        values = (*values, named)
     if len(values) == 1 and isinstance(values[0], tuple | list):
         values = values[0]
     try:

@@ -226,7 +226,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     check_same_type(input, end, "lerp")
     gap = end - input
     if not isinstance(weight, Tensor):
-        return input + gap * weight if builtins.abs(weight) < 0.5 else end - gap * (1 - weight)
+        return input + gap * weight if -0.5 < weight < 0.5 else end - gap * (1 - weight)
     weight = cast(weight, input.dtype)
     return where(abs(weight) < 0.5, input + gap * weight, end - gap * (1 - weight))
 

@@ -17,9 +17,9 @@ from rushlight.core.functions.promotion import (
     Operand,
     cast,
     checked_dtype,
-    get_default_dtype,
     number_type,
     plain_number,
+    result_type,
     stored,
 )
 from rushlight.core.tensor import Size, Tensor, wrap
@@ -125,8 +125,7 @@ def full(
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor with one value everywhere. It takes no memory until something needs it to."""
-    is_tensor = isinstance(fill_value, Tensor)
-    value = stored(fill_value, checked_dtype(dtype, fill_value.dtype if is_tensor else number_type(fill_value)))
+    value = stored(fill_value, checked_dtype(dtype, result_type(fill_value)))
     node = value._read() if isinstance(value, Tensor) else value
     if node.shape:
         raise TypeError(f"The value to fill with must be a number, not a tensor of shape {node.shape}.")
@@ -263,4 +262,4 @@ def eye(
     n: int, m: int | None = None, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     diagonal = positions(n, 0, 2).equals(positions(n if m is None else m, 1, 2))
-    return _finished(elementwise.cast(diagonal, checked_dtype(dtype, get_default_dtype())), device, requires_grad)
+    return _finished(elementwise.cast(diagonal, checked_dtype(dtype)), device, requires_grad)

@@ -186,3 +186,12 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     check_mask(mask, "masked_select")
     x, chosen = broadcast_tensors(input, mask)
     return take(x, wrap(from_array(np.flatnonzero(chosen._array()), int64)))
+
+
+@operation
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy with the first elements of `source` in the places where the mask holds. The mask is read at once."""
+    check_mask(mask, "masked_scatter")
+    x, chosen = broadcast_tensors(input, mask)
+    index = nonzero(chosen.flatten()).flatten()
+    return scatter(x.flatten(), 0, index, expect_tensor(source, "The source").flatten()).reshape(x._shape)

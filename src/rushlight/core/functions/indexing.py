@@ -182,6 +182,10 @@ def getitem(input: Tensor, key: Any) -> Tensor:
         return input._viewed(SLICE, band(shape, 0, position_in(key, shape[0], 0), None))
     if type(key) is slice and shape:
         return input._viewed(SLICE, (_span(key, shape[0]), *[(0, 1, size) for size in shape[1:]]))
+    if type(key) is Tensor and key.dtype is int64 and len(key._shape) == 1 and shape:
+        checked_shape((*key._shape, *shape[1:]))
+        rows = checked_index(key, 0, shape[0], from_end=True)
+        return record(GATHER, (input, reshape(rows, key._shape + (1,) * (len(shape) - 1))), 0)
     view, picks = _split_key(input, key)
     if not picks:
         return view

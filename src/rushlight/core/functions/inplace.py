@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
+from sys import getrefcount
 from typing import Any
 
 from rushlight.core.context import context
 from rushlight.core.functions.arguments import check_broadcasts, expect_tensor
 from rushlight.core.functions.promotion import Operand, can_cast, cast, stored
-from rushlight.core.tensor import Tensor, record, wrap
-from rushlight.graph.node import Shape, ShapeError
+from rushlight.core.tensor import Tensor, Viewing, record, wrap
+from rushlight.graph.node import Shape, ShapeError, constant
 from rushlight.graph.views import EXPAND, expand
 
 
@@ -30,6 +32,19 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return twin
 
 
+def _successor(tensor: Tensor) -> Tensor:
+    """A new tensor just like this one, which takes its place as the base of its views."""
+    alone = wrap(constant(0, tensor.dtype))
+    is_shared = getrefcount(tensor._storage) > getrefcount(alone._storage)
+    successor = tensor.detach()
+    successor._become(tensor, tensor._tape())
+    if is_shared and (tensor._view is None or tensor._view.base is None):
+        for holder in gc.get_referrers(tensor):  # slow, but a base keeps no list of its views
+            if isinstance(holder, Viewing):
+                holder.base = successor
+    return successor
+
+
 def reshaping_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The twin of a view function, which turns its first argument into that view."""
 
@@ -41,8 +56,7 @@ def reshaping_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]
             Tensor.rebindings += 1
         elif input._storage not in trace.created:
             raise RuntimeError(f"A compiled function cannot reshape an outside tensor. Use {function.__name__}().")
-        former = input.detach()  # takes over as the view's base, for a tensor cannot be its own
-        former._become(input, input._tape())
+        former = _successor(input)
         enabled, context.grad_enabled = context.grad_enabled, True
         try:
             view = function(former, *args, **kwargs)

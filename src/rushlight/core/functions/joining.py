@@ -70,7 +70,9 @@ def _arrays(tensors: list[Tensor]) -> list[np.ndarray] | None:
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along a dimension that they have. One of shape (0,) joins any others."""
     pieces = _in_one_type(tensors, "cat")
-    pieces = [piece for piece in pieces if piece._shape != (0,)] or pieces
+    if all(piece._shape == (0,) for piece in pieces):
+        return clone(pieces[0])
+    pieces = [piece for piece in pieces if piece._shape != (0,)]
     first = pieces[0]._shape
     if not all(piece._shape for piece in pieces):
         raise ShapeError("cat() cannot join zero-dimensional tensors. Use stack().")
@@ -135,9 +137,9 @@ def _repeated(input: Tensor, narrow: Sequence[int], wide: Sequence[int], shape: 
 
 
 @operation
-def repeat(input: Tensor, *repeats: Any) -> Tensor:
+def repeat(input: Tensor, *listed: Any, repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor side by side: so many along each dimension."""
-    counts = shape_of(repeats)
+    counts = checked_shape(integers(listed, repeats))
     if len(counts) < len(input._shape):
         raise ShapeError(f"repeat() needs a count for each dimension of shape {input._shape}, but got {counts}.")
     pairs = list(zip(counts, (1,) * (len(counts) - len(input._shape)) + input._shape))
@@ -147,7 +149,7 @@ def repeat(input: Tensor, *repeats: Any) -> Tensor:
 
 @operation
 def tile(input: Tensor, *counts: Any, dims: Sequence[int] | None = None) -> Tensor:
-    repeats = integers(counts if dims is None else (*counts, dims))
+    repeats = integers(counts, dims)
     return repeat(input, (1,) * (len(input._shape) - len(repeats)) + repeats)
 
 
@@ -171,7 +173,7 @@ def repeat_interleave(input: Tensor, repeats: int | Tensor | None = None, dim: i
 
 @operation
 def flip(input: Tensor, *listed: Any, dims: Sequence[int] | None = None) -> Tensor:
-    axes = listed_axes(integers(listed if dims is None else (*listed, dims)), len(input._shape))
+    axes = listed_axes(integers(listed, dims), len(input._shape))
     region = [(n - 1, -1, n) if axis in axes and n > 1 else (0, 1, n) for axis, n in enumerate(input._shape)]
     return record(SLICE, (input,), tuple(region))
 

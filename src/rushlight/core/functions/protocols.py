@@ -30,7 +30,6 @@ def operator(function: Callable[..., Tensor], reflected: bool = False) -> Callab
 
 
 def initialise(self: Tensor, *args: Any) -> None:
-    """`Tensor(data)` converts to the default dtype; `Tensor(2, 3)` has that shape."""
     if len(args) == 1 and isinstance(args[0], Tensor):
         source = args[0].view_as(args[0])
     else:

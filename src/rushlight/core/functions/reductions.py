@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, overload
 
 from rushlight.core.functions.arguments import Dims, axis_of, check_floating, operation, reduced_axes, resized
@@ -15,7 +16,7 @@ from rushlight.core.tape import Taped
 from rushlight.core.tensor import Tensor, from_value, record, taped
 from rushlight.graph import elementwise, extremes, moments
 from rushlight.graph.dtypes import DType, bool_, int64, uint8
-from rushlight.graph.node import Node, Op, constant
+from rushlight.graph.node import Op, constant
 from rushlight.graph.views import OVERWRITE, SLICE, SUM, band, expand, reshape
 
 Axes = tuple[int, ...]
@@ -28,11 +29,11 @@ class Selection(NamedTuple):
     indices: Tensor
 
 
-def finish(value: Node | Taped, axes: Axes, keepdim: bool) -> Tensor:
+def finish(value: Taped, axes: Axes, keepdim: bool) -> Tensor:
     """The tensor for a reduced value, whose axes are still there with size 1."""
     if keepdim:
         return from_value(value)
-    return from_value(reshape(value, tuple([size for axis, size in enumerate(value.shape) if axis not in axes])))  # type: ignore[type-var]
+    return from_value(reshape(value, tuple([size for axis, size in enumerate(value.shape) if axis not in axes])))
 
 
 def reduce(op: Op, input: Tensor, axes: Axes, keepdim: bool) -> Tensor:
@@ -76,14 +77,19 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return sum(cast(input, bool_), dim)
 
 
+def _count(mask: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    """Unlike other reductions, any() and all() take an empty list of dimensions to mean none."""
+    return mask if isinstance(dim, Sequence) and not dim else sum(mask, dim, keepdim)
+
+
 @operation
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return cast(sum(cast(input, bool_), dim, keepdim) != 0, uint8 if input.dtype is uint8 else bool_)
+    return cast(_count(cast(input, bool_), dim, keepdim) != 0, uint8 if input.dtype is uint8 else bool_)
 
 
 @operation
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return cast(sum(~cast(input, bool_), dim, keepdim) == 0, uint8 if input.dtype is uint8 else bool_)
+    return cast(_count(~cast(input, bool_), dim, keepdim) == 0, uint8 if input.dtype is uint8 else bool_)
 
 
 def _piece(x: Tensor, axis: int, start: int, count: int) -> Tensor:
@@ -155,7 +161,7 @@ def _selection(op: Op, input: Tensor, dim: int | None, keepdim: bool) -> Selecti
     source = taped(x)
     values = op(source, attrs=axes)
     indices = elementwise.cast(extremes.first_position(source.node, values.node, axes), int64)
-    return Selection(cast(finish(values, axes, keepdim), input.dtype), finish(indices, axes, keepdim))
+    return Selection(cast(finish(values, axes, keepdim), input.dtype), finish(source.lift(indices), axes, keepdim))
 
 
 @operation

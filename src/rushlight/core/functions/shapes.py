@@ -96,11 +96,11 @@ def reshaped(input: Tensor, shape: Shape) -> Tensor:
 @operation
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """A view where the strides allow one, and otherwise a copy. One size may be -1."""
-    return reshaped(input, _completed(input._shape, integers(sizes if shape is None else (*sizes, shape))))
+    return reshaped(input, _completed(input._shape, integers(sizes, shape)))
 
 
 def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
-    shape = _completed(input._shape, integers(sizes if size is None else (*sizes, size)))
+    shape = _completed(input._shape, integers(sizes, size))
     if not _can_view(input, shape):
         raise RuntimeError(
             f"A tensor of shape {input._shape} and strides {stride(input)} has no view of shape {shape}. "
@@ -166,7 +166,7 @@ def atleast_2d(input: Tensor) -> Tensor:
 
 @operation
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
-    axes = listed_axes(integers(order if dims is None else (*order, dims)), len(input._shape))
+    axes = listed_axes(integers(order, dims), len(input._shape))
     if len(axes) != len(input._shape):
         raise ShapeError(f"permute() needs each dimension of shape {input._shape} once, but got {axes}.")
     return input._viewed(PERMUTE, axes)
@@ -209,7 +209,7 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
 @operation
 def expand(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """Repeat dimensions of size 1 without a copy. -1 keeps a size."""
-    wanted = integers(sizes if size is None else (*sizes, size))
+    wanted = integers(sizes, size)
     present = ((-1,) * len(wanted) + input._shape)[len(input._shape) :]
     shape = checked_shape(tuple([old if new == -1 else new for old, new in zip(present, wanted)]))
     check_broadcasts(input._shape, shape)

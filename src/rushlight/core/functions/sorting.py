@@ -53,17 +53,19 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = 
 
 @fused
 def _first_few(x: Tensor, k: int, axis: int, largest: bool) -> Tensor:
-    size = x._shape[axis]
+    size, missing = x._shape[axis], isnan(x)
     if x.dtype.is_floating_point:
         worst = -math.inf
-        x = x if largest else where(isnan(x), worst, -x)
+        x = x if largest else where(missing, worst, -x)
     else:
         worst = iinfo(x.dtype).min
         x = x if largest else ~x
     place, free, found = wrap(positions(size, axis, len(x._shape))), x.new_ones((), dtype=bool_), []
     for _ in range(k):
         best = where(free, x, worst).amax(axis, keepdim=True)
-        found.append(where(free & ((x == best) | isnan(x)), place, size - 1).amin(axis, keepdim=True))
+        # A NaN is taken only when no number equals the best: first among the largest, last among the smallest.
+        rank = where(free & (missing | (x == best)), place + missing * size, 2 * size - 1).amin(axis, keepdim=True)
+        found.append(where(rank < size, rank, rank - size))
         free = free & (place != found[-1])
     return cat(found, axis)
 
@@ -114,6 +116,19 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
 
 
 @operation
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Selection:
+    """The most frequent value, the smallest of them if several tie, and where it last stands."""
+    ordered, order = sort(atleast_1d(input.detach()), dim)
+    axis, size = axis_of(dim, order.ndim), order.size(dim)
+    if not size:
+        raise IndexError(f"mode() has no element to pick in dimension {dim} of shape {input._shape}.")
+    values, place = np.moveaxis(ordered._array(), axis, -1), np.arange(size)
+    run_start = np.maximum.accumulate(np.where(values != np.roll(values, 1, -1), place, 0), -1)
+    end_of_longest = np.expand_dims((place - run_start).argmax(-1), axis)
+    return _one(input, dim, gather(order, axis, _indices(end_of_longest)), keepdim)
+
+
+@operation
 def quantile(input: Tensor, q: float | Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """Quantiles by linear interpolation. Several of them make a new first dimension."""
     check_floating(input, "quantile")
@@ -122,7 +137,7 @@ def quantile(input: Tensor, q: float | Tensor, dim: int | None = None, keepdim: 
         raise RuntimeError(f"quantile() needs elements, and shares from 0 to 1, but got {q} for shape {input._shape}.")
     x = input.flatten() if dim is None else atleast_1d(input).movedim(dim, 0)
     ordered, ranks = sort(x, 0).values, shares.astype(np.float64) * (len(x) - 1)
-    weight = from_numpy(np.reshape(ranks % 1, shares.shape + (1,) * (x.ndim - 1)))
+    weight = from_numpy(np.asarray(ranks % 1)).reshape(shares.shape + (1,) * (x.ndim - 1))
     result = ordered[np.floor(ranks).astype(int)].lerp(ordered[np.ceil(ranks).astype(int)], weight)
     result = where(isnan(ordered[-1]), math.nan, result)
     if not keepdim:

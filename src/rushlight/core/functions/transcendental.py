@@ -174,8 +174,15 @@ def _atan2(y: Tensor, x: Tensor) -> Tensor:
 
 
 def hypot(input: Tensor, other: Tensor) -> Tensor:
-    a, b = _floating_pair(input, other)
-    return cast(sqrt(cast(a, float64) ** 2 + cast(b, float64) ** 2), a.dtype)
+    """sqrt(input² + other²), without overflow."""
+    return _hypot(*_floating_pair(input, other))
+
+
+@fused
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    size = a.detach().abs().maximum(b.detach().abs())
+    scale = where(size == 0, 1, size)
+    return where(isinf(a) | isinf(b), math.inf, scale * sqrt((a / scale) ** 2 + (b / scale) ** 2))
 
 
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
