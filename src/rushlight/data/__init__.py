@@ -1,0 +1,60 @@
+"""Data sets, loaders, samplers, splits and batch augmentation."""
+
+from rushlight.data.augment import (
+    Compose,
+    Cutout,
+    Mixup,
+    Normalize,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomVerticalFlip,
+    Resize,
+    ToFloat,
+)
+from rushlight.data.collate import default_collate, default_convert
+from rushlight.data.datasets import ChainDataset, ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset
+from rushlight.data.loader import DataLoader
+from rushlight.data.samplers import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+    balancing_weights,
+)
+from rushlight.data.splits import grouped_split, random_split, stratified_split, time_split
+from rushlight.data.workers import get_worker_info
+
+__all__ = [
+    "BatchSampler",
+    "ChainDataset",
+    "Compose",
+    "ConcatDataset",
+    "Cutout",
+    "DataLoader",
+    "Dataset",
+    "IterableDataset",
+    "Mixup",
+    "Normalize",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "RandomSampler",
+    "RandomVerticalFlip",
+    "Resize",
+    "Sampler",
+    "SequentialSampler",
+    "Subset",
+    "SubsetRandomSampler",
+    "TensorDataset",
+    "ToFloat",
+    "WeightedRandomSampler",
+    "balancing_weights",
+    "default_collate",
+    "default_convert",
+    "get_worker_info",
+    "grouped_split",
+    "random_split",
+    "stratified_split",
+    "time_split",
+]

@@ -1,0 +1,264 @@
+"""Transforms of whole batches, (N, C, H, W), that draw separately for each example and can be compiled.
+
+They are modules. Random ones change nothing in evaluation mode, so one pipeline serves training and validation.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight.core import arange, from_numpy, rand, randint, where
+from rushlight.core.tensor import Tensor, record
+from rushlight.core.trace import require
+from rushlight.data.arguments import as_array, positive_number, probability, whole_number
+from rushlight.graph.dtypes import float32, uint8
+from rushlight.graph.indexing import GATHER
+from rushlight.graph.node import ShapeError
+from rushlight.nn import Module
+
+Pair = int | Sequence[int]
+HEIGHT, WIDTH = 2, 3
+
+
+def _pair(name: str, value: Pair, least: int = 1) -> tuple[int, int]:
+    values = list(value) if isinstance(value, Sequence) else [value]
+    if len(values) not in (1, 2):
+        raise ValueError(f"{name} must be one number or two, not {value!r}.")
+    return whole_number(name, values[0], least), whole_number(name, values[-1], least)
+
+
+def _check_images(transform: Module, x: Any) -> None:
+    name = type(transform).__name__
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{name} takes a tensor, not {type(x).__name__}.")
+    if len(x._shape) != 4:
+        raise ShapeError(f"{name} takes a batch of images (N, C, H, W), but got shape {x._shape}.")
+
+
+def _as_float(x: Tensor) -> Tensor:
+    return x.to(float32) / 255 if x.dtype is uint8 else x if x.dtype.is_floating_point else x.to(float32)
+
+
+def _for_each(x: Tensor) -> tuple[int, ...]:
+    """The shape of one number for each example."""
+    return x._shape[0], *[1] * (len(x._shape) - 1)
+
+
+def _positions(length: int, axis: int) -> Tensor:
+    return arange(length).reshape((1, 1, length, 1) if axis == HEIGHT else (1, 1, 1, length))
+
+
+def _checked_fill(fill: float, x: Tensor) -> float:
+    if x.dtype.is_floating_point:
+        return fill
+    if fill != int(fill) or (x.dtype is uint8 and not 0 <= fill <= 255):
+        raise ValueError(f"fill={fill} is not a value of {x.dtype}.")
+    return int(fill)
+
+
+class RandomCrop(Module):
+    """A window of `size` from each padded image; in evaluation mode, the central one.
+
+    `padding` is one number, or (left and right, top and bottom) as in torchvision.
+    """
+
+    def __init__(self, size: Pair, padding: Pair = 0, *, fill: float = 0, padding_mode: str = "constant") -> None:
+        super().__init__()
+        if padding_mode not in ("constant", "edge", "reflect"):
+            raise ValueError(f"padding_mode must be 'constant', 'edge' or 'reflect', not {padding_mode!r}.")
+        if fill and padding_mode != "constant":
+            raise ValueError(f"fill has no use with padding_mode={padding_mode!r}.")
+        self.size = _pair("size", size)
+        self.padding = _pair("padding", padding, least=0)
+        self.fill = fill
+        self.padding_mode = padding_mode
+
+    def forward(self, x: Tensor) -> Tensor:
+        _check_images(self, x)
+        inside = []
+        for axis, size, padding in zip((HEIGHT, WIDTH), self.size, self.padding[::-1]):
+            length = x._shape[axis]
+            slack = length + 2 * padding - size
+            if slack < 0 or not length or (self.padding_mode == "reflect" and padding >= length):
+                raise ShapeError(
+                    f"Cannot crop {self.size} from images of shape {x._shape} "
+                    f"with {self.padding_mode} padding of {self.padding}."
+                )
+            if size == length and not (self.training and slack):
+                continue
+            start = randint(slack + 1, _for_each(x)) if self.training else slack // 2
+            source = _positions(size, axis) + (start - padding)
+            if self.padding_mode == "reflect":
+                source = length - 1 - (length - 1 - source.abs()).abs()
+            elif padding and self.padding_mode == "constant":
+                inside.append((source >= 0) & (source < length))
+            x = record(GATHER, (x, source.clamp(0, length - 1)), axis)
+        return where(inside[0] & inside[-1], x, _checked_fill(self.fill, x)) if inside else x
+
+
+class _RandomFlip(Module):
+    axis: int
+
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__()
+        self.p = probability("p", p)
+
+    def forward(self, x: Tensor) -> Tensor:
+        _check_images(self, x)
+        return where(rand(_for_each(x)) < self.p, x.flip(self.axis), x) if self.training else x
+
+
+class RandomHorizontalFlip(_RandomFlip):
+    """Mirrors each image left to right with probability `p`."""
+
+    axis = WIDTH
+
+
+class RandomVerticalFlip(_RandomFlip):
+    """Turns each image upside down with probability `p`."""
+
+    axis = HEIGHT
+
+
+class Cutout(Module):
+    """With probability `p`, fills a patch of `size` round a random pixel. The patch may overhang the edge."""
+
+    def __init__(self, size: Pair, p: float = 1.0, fill: float = 0) -> None:
+        super().__init__()
+        self.size = _pair("size", size)
+        self.p = probability("p", p)
+        self.fill = fill
+
+    def forward(self, x: Tensor) -> Tensor:
+        _check_images(self, x)
+        if not self.training:
+            return x
+        covered = rand(_for_each(x)) < self.p
+        for axis, size in zip((HEIGHT, WIDTH), self.size):
+            offset = _positions(x._shape[axis], axis) - randint(x._shape[axis], _for_each(x)) + size // 2
+            covered = covered & (offset >= 0) & (offset < size)
+        return where(covered, _checked_fill(self.fill, x), x)
+
+
+def _symmetric_beta(alpha: float, count: int) -> Tensor:
+    """Beta(α, α) with no rejection loop: (1 + t / √(2α + t²)) / 2, for Student's t by the polar method."""
+    radius, cosine = rand(count) ** (1 / alpha), (2 * math.pi * rand(count)).cos()
+    signed = cosine * ((1 - radius) / (radius + (1 - radius) * cosine**2).clamp(min=1e-30)).sqrt()
+    return ((1 + signed) / 2).clamp(0, 1)
+
+
+class Mixup(Module):
+    """Blends each example, and its target, with its neighbour in the batch, by a share drawn from Beta(α, α).
+
+    Class indices become probabilities over `num_classes`. Floating-point targets are blended as they are.
+    """
+
+    def __init__(self, num_classes: int | None = None, alpha: float = 0.2) -> None:
+        super().__init__()
+        self.num_classes = None if num_classes is None else whole_number("num_classes", num_classes)
+        self.alpha = positive_number("alpha", alpha)
+
+    def forward(self, x: Tensor, y: Tensor | None = None) -> Any:
+        x = _as_float(x)
+        if not self.training:
+            return x if y is None else (x, y)
+        if not isinstance(y, Tensor):
+            raise TypeError("Mixup blends the targets too, so it needs them as a tensor: x, y = transform(x, y).")
+        if not x._shape or x._shape[:1] != y._shape[:1]:
+            raise ShapeError(f"Mixup needs one target for each example, but got shapes {x._shape} and {y._shape}.")
+        shares = _symmetric_beta(self.alpha, x._shape[0])
+
+        def blend(values: Tensor) -> Tensor:
+            share = shares.reshape(_for_each(values)).to(values.dtype)
+            return share * values + (1 - share) * values.roll(1, 0)
+
+        return blend(x), blend(y if y.dtype.is_floating_point else self._one_hot(y).to(x.dtype))
+
+    def _one_hot(self, y: Tensor) -> Tensor:
+        if self.num_classes is None:
+            raise ValueError("Mixup needs num_classes to blend class indices.")
+        y, classes = y.long(), self.num_classes
+        require((y >= 0) & (y < classes), IndexError, f"Mixup has {classes} classes but got class {{}}.", y)
+        return y.unsqueeze(1) == arange(classes).reshape(-1, *[1] * (len(y._shape) - 1))
+
+
+class ToFloat(Module):
+    """uint8 in [0, 255] as float32 in [0, 1]. Floating-point batches pass unchanged."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _as_float(x)
+
+
+def _resampling(old: int, new: int) -> Tensor:
+    """(new, old) weights: a triangle round each new pixel's centre, widened when shrinking so that none is missed."""
+    scale = old / new
+    distance = np.abs(np.arange(old) + 0.5 - (np.arange(new)[:, None] + 0.5) * scale)
+    weights = np.maximum(1 - distance / max(scale, 1), 0)
+    return from_numpy(weights / weights.sum(1, keepdims=True))
+
+
+class Resize(Module):
+    """Bilinear and antialiased, after ToFloat. One number sets the shorter side; a pair sets height and width."""
+
+    def __init__(self, size: Pair) -> None:
+        super().__init__()
+        self.size = _pair("size", size)
+        self.keeps_aspect = not isinstance(size, Sequence) or len(size) == 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        _check_images(self, x)
+        x, old = _as_float(x), x._shape[2:]
+        size = tuple(self.size[0] * side // max(min(old), 1) for side in old) if self.keeps_aspect else self.size
+        if size[1] != old[1]:
+            x = x @ _resampling(old[1], size[1]).to(x.dtype).T
+        return x if size[0] == old[0] else _resampling(old[0], size[0]).to(x.dtype) @ x
+
+
+class Normalize(Module):
+    """(x − mean) / std for each channel along axis 1, after ToFloat. The numbers are not in the state dict."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Any, std: Any) -> None:
+        super().__init__()
+        centre, spread = (as_array(values).astype(np.float32).ravel() for values in (mean, std))
+        if not (np.isfinite(centre).all() and np.isfinite(spread).all() and (spread > 0).all()):
+            raise ValueError(f"mean must be finite and std positive, but they are {centre} and {spread}.")
+        self.register_buffer("mean", from_numpy(centre), persistent=False)
+        self.register_buffer("std", from_numpy(spread), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        channels = {len(self.mean), len(self.std)} - {1}
+        if len(x._shape) < 2 or channels - {x._shape[1]}:
+            raise ShapeError(
+                f"Normalize has {len(self.mean)} means and {len(self.std)} deviations for the channels along axis 1, "
+                f"but got shape {x._shape}."
+            )
+        shape = -1, *[1] * (len(x._shape) - 2)
+        return (_as_float(x) - self.mean.reshape(shape)) / self.std.reshape(shape)
+
+
+class Compose(Module):
+    """Transforms in order: `x = compose(x)`, or `x, y = compose(x, y)`. A plain function acts only in training."""
+
+    def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
+        super().__init__()
+        self.transforms = tuple(transforms)
+        for position, transform in enumerate(self.transforms):
+            if not callable(transform):
+                raise TypeError(f"Transform {position} is {transform!r}, which cannot be called.")
+            if isinstance(transform, Module):
+                self.add_module(str(position), transform)
+
+    def forward(self, x: Any, y: Any = None) -> Any:
+        for transform in self.transforms:
+            if y is not None and isinstance(transform, Mixup | Compose):
+                x, y = transform(x, y)
+            elif self.training or isinstance(transform, Module):
+                x = transform(x)
+        return x if y is None else (x, y)

@@ -1,0 +1,24 @@
+"""The training loop, evaluation, prediction and checkpoints."""
+
+from rushlight.train.callbacks import Callback, TimeLimit
+from rushlight.train.checkpoint import CheckpointError, load_checkpoint
+from rushlight.train.evaluation import evaluate, predict
+from rushlight.train.fitting import fit
+from rushlight.train.history import History
+from rushlight.train.non_finite import NonFiniteError
+from rushlight.train.run import Run
+from rushlight.train.sources import count_steps
+
+__all__ = [
+    "Callback",
+    "CheckpointError",
+    "History",
+    "NonFiniteError",
+    "Run",
+    "TimeLimit",
+    "count_steps",
+    "evaluate",
+    "fit",
+    "load_checkpoint",
+    "predict",
+]

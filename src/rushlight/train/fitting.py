@@ -1,0 +1,119 @@
+"""`fit`: its arguments, checked and assembled into a run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any, Literal
+
+from rushlight.core.generator import manual_seed
+from rushlight.data.arguments import whole_number
+from rushlight.nn import Module
+from rushlight.optim import AdamW, Optimizer
+from rushlight.train.best import Best
+from rushlight.train.callbacks import Callback, as_callback
+from rushlight.train.checkpoint import CheckpointFolder
+from rushlight.train.evaluation import Evaluator
+from rushlight.train.history import History, Record
+from rushlight.train.metrics import Loss, Metrics, named_metrics
+from rushlight.train.objective import Objective
+from rushlight.train.progress import reporter
+from rushlight.train.run import Run
+from rushlight.train.schedule import Schedule
+from rushlight.train.sources import DEFAULT_BATCH_SIZE, Data, is_batched, source_of
+from rushlight.train.stepping import Stepper
+
+
+def fit(
+    model: Module,
+    loss: Loss,
+    train: Data,
+    val: Data | None = None,
+    optimizer: Optimizer | None = None,
+    *,
+    epochs: int = 10,
+    batch_size: int | None = None,
+    val_batch_size: int | None = None,
+    shuffle: bool | None = None,
+    scheduler: Any = None,
+    schedule_every: Literal["step", "epoch"] | None = None,
+    metrics: Metrics = (),
+    augment: Callable[..., Any] | None = None,
+    weighted: bool = False,
+    clip_norm: float | None = None,
+    clip_value: float | None = None,
+    accumulate: int = 1,
+    patience: int | None = None,
+    keep_best: bool | None = None,
+    monitor: str | None = None,
+    mode: Literal["min", "max"] | None = None,
+    callbacks: Sequence[Callback | Callable[[Run, Record], object]] = (),
+    checkpoint: str | PathLike[str] | None = None,
+    checkpoint_every: int | None = None,
+    resume: bool = False,
+    seed: int | None = None,
+    progress: bool = True,
+    compile: bool = True,
+) -> History:
+    """Train `model` in place, and return one record for each epoch.
+
+    A batch is `(*inputs, target)`, and its loss is `loss(model(*inputs), target)`.
+
+    Args:
+        loss: Returns the batch's mean, its unreduced terms, or a pair `(total, weight)`.
+        train, val: A tuple of tensors or arrays such as `(x, y)`, a Dataset, a DataLoader, or a list of batches.
+        optimizer: By default AdamW over the parameters that require gradients.
+        epochs: The total, which includes those that a resumed run has already done.
+        batch_size, val_batch_size, shuffle: 64, the same, and True, for data that are not yet in batches.
+        scheduler, schedule_every: A learning-rate scheduler, and whether it advances every "step" or "epoch".
+            One-cycle and cyclic schedules default to steps. A plateau schedule gets `monitor` after each epoch.
+        metrics: Names ("accuracy", "top5_accuracy", "mae", "mse", "rmse"), or a dictionary from names to functions
+            of `(output, target)` that return what a loss may.
+        augment: Transforms each batch's first input, inside the compiled step. Validation applies a module in
+            evaluation mode, where only fixed transforms such as Normalize act, and leaves a plain function out.
+        weighted: Training batches are `(*inputs, target, weights)`, and each example's unreduced loss is multiplied
+            by its weight: for the importance weights of a WeightedRandomSampler.
+        clip_norm, clip_value: Limits on the gradient of each step.
+        accumulate: How many batches make one optimizer step.
+        patience: Stop after this many epochs in a row without a better `monitor`.
+        keep_best: End with the weights of the best epoch. The default is to do so when `patience` is given.
+        monitor, mode: The key of the record that judges an epoch ("val_loss", or "loss" without `val`), and
+            whether its "min" or "max" is best. Only a metric of your own needs `mode`.
+        callbacks: Callback objects, or functions of `(run, record)` that are called after each epoch.
+        checkpoint: A folder for checkpoint.safetensors and history.jsonl, which are written after each epoch,
+            every `checkpoint_every` steps, and on Ctrl-C or SIGTERM.
+        resume: Continue from the folder's checkpoint, if it has one. Otherwise an existing one is an error.
+        seed: Seeds shuffling, augmentation and dropout. The model's initial weights were drawn earlier.
+        progress: Report on standard error.
+        compile: False runs the Python code of every step, for a model that reads values or is being debugged.
+
+    Raises:
+        NonFiniteError: A loss or gradient was NaN or infinite. That step changed nothing.
+    """
+    whole_number("epochs", epochs, least=0)
+    if checkpoint is None and (resume or checkpoint_every is not None):
+        raise ValueError("resume and checkpoint_every need a folder: pass checkpoint=FOLDER.")
+    if val is None and val_batch_size is not None:
+        raise ValueError("val_batch_size was given without val.")
+    objective = Objective(model, loss, named_metrics(metrics), augment)
+    source = source_of(train, "train", model, batch_size, shuffle)
+    evaluator = None
+    if val is not None:
+        if val_batch_size is None and not is_batched(val):
+            val_batch_size = source.batch_size or DEFAULT_BATCH_SIZE
+        evaluator = Evaluator(objective, source_of(val, "val", model, val_batch_size), compile)
+    if optimizer is None:
+        optimizer = AdamW([parameter for parameter in model.parameters() if parameter.requires_grad])
+    run = Run(
+        Stepper(objective, source, optimizer, weighted, accumulate, clip_norm, clip_value, compile),
+        evaluator,
+        Schedule(scheduler, schedule_every, optimizer),
+        Best(objective, val is not None, monitor, mode, patience, keep_best),
+        [as_callback(callback) for callback in callbacks],
+        reporter(progress),
+        None if checkpoint is None else CheckpointFolder(checkpoint, checkpoint_every, resume),
+        epochs,
+    )
+    if seed is not None:
+        manual_seed(seed)
+    return run.train()

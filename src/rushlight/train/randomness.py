@@ -1,0 +1,55 @@
+"""Every random stream that a run may draw from: Rushlight's, and the global ones of Python and NumPy."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from rushlight.core.generator import Generator, current_generator
+from rushlight.core.trace import is_tracing, side_effect
+
+
+def _as_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_lists(item) for key, item in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def random_state(generators: Sequence[Generator]) -> dict[str, Any]:
+    """Plain values that a checkpoint can hold."""
+    version, words, gaussian = random.getstate()
+    return {
+        "rushlight": [list(generator.position) for generator in (current_generator(), *generators)],
+        "python": [version, list(words), gaussian],
+        "numpy": _as_lists(np.random.get_state(legacy=False)),
+    }
+
+
+def set_random_state(state: dict[str, Any], generators: Sequence[Generator]) -> None:
+    for generator, position in zip((current_generator(), *generators), state["rushlight"]):
+        generator.position = tuple(position)
+    version, words, gaussian = state["python"]
+    random.setstate((version, tuple(words), gaussian))
+    np.random.set_state(state["numpy"])
+
+
+@contextmanager
+def random_state_kept(generators: Sequence[Generator] = ()) -> Iterator[None]:
+    state = random_state(generators)
+    try:
+        yield
+    finally:
+        set_random_state(state, generators)
+
+
+@contextmanager
+def noticing_global_draws() -> Iterator[None]:
+    """A trace would freeze a number from `random` or `numpy.random`, so code that draws one is never replayed."""
+    before = random_state(()) if is_tracing() else None
+    yield
+    if before is not None and any(before[name] != random_state(())[name] for name in ("python", "numpy")):
+        side_effect()

@@ -1,0 +1,153 @@
+"""Every kind of data that the loops accept, as epochs of batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from rushlight.core import from_numpy, trees
+from rushlight.core.generator import Generator
+from rushlight.core.tensor import Tensor
+from rushlight.data import DataLoader, Dataset, IterableDataset, TensorDataset, default_convert
+from rushlight.data.arguments import draw_seed, whole_number
+from rushlight.data.loader import drawn, skipping
+from rushlight.data.samplers import batch_count
+from rushlight.graph.dtypes import float32
+from rushlight.nn import Module
+
+Data = Any  # tensors or arrays, a data set, a loader, or an iterable of batches
+DEFAULT_BATCH_SIZE = 64
+
+
+def examples_in(batch: Any) -> int:
+    """The length of a batch's first tensor."""
+    tensors: list[Tensor] = []
+    trees.flatten(batch, tensors)
+    return next((tensor._shape[0] for tensor in tensors if tensor._shape), 1)
+
+
+def is_arrays(data: Data) -> bool:
+    fields = data if isinstance(data, tuple | list) and data else [data]
+    return all(isinstance(field, Tensor | np.ndarray) for field in fields)
+
+
+def is_batched(data: Data) -> bool:
+    indexed = hasattr(data, "__getitem__") and not hasattr(data, "__iter__")
+    return not (is_arrays(data) or isinstance(data, Dataset) or indexed)
+
+
+def _for_model(value: Any, model: Module | None) -> Any:
+    """NumPy's default types are seldom the model's: floats take its type, and signed integers become int64."""
+    if isinstance(value, tuple | list) and any(isinstance(field, np.ndarray) for field in value):
+        return [_for_model(field, model) for field in value]
+    if not isinstance(value, np.ndarray):
+        return default_convert(value)
+    if value.dtype.kind not in "biuf":
+        raise TypeError(f"Data must be numbers, but an array holds {value.dtype}. Encode it first.")
+    if value.dtype.kind == "f":
+        types = (p.dtype for p in (model.parameters() if model is not None else ()) if p.dtype.is_floating_point)
+        return from_numpy(value.astype(next(types, float32).numpy, copy=False))
+    return from_numpy(value if value.dtype in (np.uint8, np.bool_) else value.astype(np.int64, copy=False))
+
+
+class Source:
+    """Yields a ticket for each batch, which `fetch` redeems inside the compiled step.
+
+    For data in memory the ticket is only the rows' numbers, so the gather is compiled too.
+    """
+
+    def __init__(self, batches: Iterable[Any], model: Module | None) -> None:
+        self.batches = batches
+        self.model = model
+        self.loader = batches if isinstance(batches, DataLoader) else None
+        # A subclass with its own __iter__ has to be iterated.
+        self.seeks = self.loader is not None and type(batches).__iter__ is DataLoader.__iter__
+        self.rows = self.loader.rows() if self.loader is not None and self.seeks else None
+        self.batch_size: int | None = getattr(batches, "batch_size", None)
+
+    def length(self) -> int | None:
+        try:
+            return len(self.batches)  # type: ignore[arg-type]
+        except TypeError:
+            return None
+
+    def examples(self) -> int | None:
+        dataset = getattr(self.batches, "dataset", None)
+        return len(dataset) if isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset) else None
+
+    @contextmanager
+    def epoch(self, skip: int = 0) -> Iterator[Iterator[Any]]:
+        """The tickets after the first `skip`. Any workers end with the block, even if a traceback outlives it."""
+        if self.loader is None or not self.seeks:
+            items = skipping(drawn(self.batches, draw_seed()), skip)
+            tickets = (_for_model(batch, self.model) for batch in items)
+        elif self.rows is None:
+            items = self.loader.epoch(skip)
+            tickets = (batch for batch in items)
+        else:
+            items = self.loader.indices(skip)[1]
+            tickets = (self.rows.locate(indices) for indices in items)
+        try:
+            yield tickets
+        finally:
+            items.close()  # type: ignore[attr-defined]
+
+    def fetch(self, ticket: Any) -> Any:
+        return ticket if self.rows is None else self.rows.take(ticket)
+
+    def size(self, ticket: Any) -> int:
+        return examples_in(ticket) if self.rows is None else ticket._shape[0]
+
+    def generators(self) -> list[Generator]:
+        """Those that the loader and its samplers were given."""
+        return [found for part in self._parts() if isinstance(found := getattr(part, "generator", None), Generator)]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Tell the number of the epoch, from 0, to a sampler or data set that derives its order from it."""
+        for part in self._parts():
+            if hasattr(part, "set_epoch"):
+                part.set_epoch(epoch)
+
+    def _parts(self) -> list[Any]:
+        parts = [getattr(self.batches, name, None) for name in ("dataset", "sampler", "batch_sampler")]
+        parts += [getattr(parts[-1], "sampler", None), self.batches]
+        return list({id(part): part for part in parts}.values())
+
+
+def source_of(
+    data: Data, role: str, model: Module | None, batch_size: int | None, shuffle: bool | None = False
+) -> Source:
+    """`shuffle=None` shuffles whatever can be."""
+    if is_batched(data):
+        if isinstance(data, str | bytes | Mapping) or not isinstance(data, Iterable):
+            raise TypeError(
+                f"{role} must be tensors or arrays such as (x, y), a Dataset or a loader, not {type(data)}."
+            )
+        if isinstance(data, tuple) and not all(isinstance(batch, tuple | list | Mapping) for batch in data):
+            raise TypeError(f"Every field of {role} must be a tensor or array, not {[type(f).__name__ for f in data]}.")
+        if batch_size is not None or shuffle:
+            raise ValueError(f"{role} is already in batches, so set its batch size and order where it is made.")
+        return Source(data, model)
+    if is_arrays(data):
+        data = TensorDataset(
+            *[_for_model(field, model) for field in (data if isinstance(data, tuple | list) else [data])]
+        )
+    if not isinstance(data, IterableDataset) and not len(data):
+        raise ValueError(f"{role} has no examples.")
+    if shuffle is None:
+        shuffle = not isinstance(data, IterableDataset)
+    return Source(DataLoader(data, DEFAULT_BATCH_SIZE if batch_size is None else batch_size, shuffle), model)
+
+
+def count_steps(train: Data, *, epochs: int = 1, batch_size: int | None = None, accumulate: int = 1) -> int:
+    """How many optimizer steps `fit` takes with these arguments: the length for a schedule that advances by steps."""
+    if is_arrays(train):
+        train = DataLoader(range(len(train[0])), DEFAULT_BATCH_SIZE if batch_size is None else batch_size)
+        batch_size = None
+    batches = source_of(train, "train", None, batch_size).length()
+    if batches is None:
+        raise TypeError("The training data have no length, so their steps cannot be counted.")
+    return whole_number("epochs", epochs, least=0) * batch_count(batches, whole_number("accumulate", accumulate), False)

@@ -1,0 +1,155 @@
+"""The compiled step: gather a batch, augment it, take gradients, check them, update, and add to the running sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rushlight.core import no_grad, zeros
+from rushlight.core.compile import compile as compiled
+from rushlight.core.evaluation import transaction
+from rushlight.core.generator import current_generator
+from rushlight.core.tensor import Tensor
+from rushlight.core.trace import guard, require
+from rushlight.data.arguments import positive_number, whole_number
+from rushlight.graph.dtypes import float64
+from rushlight.nn import BatchNorm1d, BatchNorm2d
+from rushlight.nn.utils import clip_grad_norm_, clip_grad_value_
+from rushlight.optim import Optimizer
+from rushlight.train.metrics import Measured, Sums, divisor
+from rushlight.train.non_finite import NonFiniteError, buffers_restored, origin
+from rushlight.train.objective import Objective, in_mode
+from rushlight.train.randomness import random_state_kept
+from rushlight.train.sources import Source
+
+
+class Stepper:
+    """Each call that it makes takes effect whole or not at all."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        source: Source,
+        optimizer: Optimizer,
+        weighted: bool,
+        accumulate: int,
+        clip_norm: float | None,
+        clip_value: float | None,
+        compile: bool,
+    ) -> None:
+        if not hasattr(optimizer, "param_groups"):
+            raise TypeError(f"optimizer must be an optimizer such as optim.SGD(model.parameters()), not {optimizer!r}.")
+        self.objective = objective
+        self.source = source
+        self.optimizer = optimizer
+        self.weighted = weighted
+        self.accumulate = whole_number("accumulate", accumulate)
+        self.clip_norm = None if clip_norm is None else positive_number("clip_norm", clip_norm)
+        self.clip_value = None if clip_value is None else positive_number("clip_value", clip_value)
+        model = objective.model
+        if {*map(id, self._parameters())}.isdisjoint(map(id, model.parameters())):
+            raise ValueError("The optimizer holds none of the model's parameters. Was it made for another model?")
+        self.sums = Sums(objective.metrics)
+        self.norms = [m for m in model.modules() if isinstance(m, BatchNorm1d | BatchNorm2d)]
+        self.waiting = 0  # batches whose gradients have not been applied
+        self.window_weight = zeros((), dtype=float64)
+        self._take = self._prepared(self._step if self.accumulate == 1 else self._gather, compile)
+        self._finish = self._prepared(self._apply_window, compile)
+
+    def take(self, ticket: Any) -> bool:
+        """Learn from one batch. Returns whether the optimizer stepped."""
+        if self.norms and self.source.size(ticket) == 1 and self.source.batch_size != 1:
+            with in_mode(False, *self.norms):  # one example has no statistics of its own worth the name
+                self._checked(ticket)
+        else:
+            self._checked(ticket)
+        if self.accumulate == 1:
+            return True
+        self.waiting += 1
+        return self.waiting == self.accumulate and self.flush()
+
+    def flush(self) -> bool:
+        """Apply the gradients that are waiting, if there are any."""
+        if not self.waiting:
+            return False
+        self.waiting = 0
+        self._finish()
+        return True
+
+    def _checked(self, ticket: Any) -> None:
+        generator = current_generator()
+        position = generator.position
+        try:
+            self._take(ticket, not self.waiting)
+        except NonFiniteError:
+            self._zero_grad()
+            generator.position = position
+            with random_state_kept():
+                place = origin(self.objective.model, self.source.fetch(ticket), self._loss_alone)
+            raise NonFiniteError(f"It began in {place}.") from None
+
+    def _loss_alone(self, batch: Any) -> Tensor:
+        return self.objective(batch, self.weighted)["loss"].mean()
+
+    def _prepared(self, function: Callable[..., None], compile: bool) -> Callable[..., None]:
+        fast = compiled(function)
+
+        def compiled_call(*args: Any) -> None:
+            with transaction():  # a step that cannot be replayed leaves its writes pending, like plain code
+                fast(*args)
+
+        def plain_call(*args: Any) -> None:
+            # A model that reads a value commits the statistics before it, which the transaction cannot undo.
+            with buffers_restored(self.objective.model, always=False), transaction():
+                function(*args)
+
+        return compiled_call if compile else plain_call
+
+    # ---- what is traced
+
+    def _parameters(self) -> list[Tensor]:
+        guard(lambda: len(self.optimizer.param_groups))
+        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def _gradients(self) -> list[Tensor]:
+        return [grad for parameter in self._parameters() if (grad := parameter.grad) is not None]
+
+    def _zero_grad(self) -> None:
+        self.optimizer.zero_grad()
+        self.objective.model.zero_grad()  # which may have parameters that the optimizer leaves alone
+
+    def _backward(self, ticket: Any, first: bool, reduce: Callable[[Measured], Tensor]) -> Measured:
+        if first:
+            self._zero_grad()
+        results = self.objective(self.source.fetch(ticket), self.weighted)
+        loss = reduce(results["loss"])
+        loss.backward()
+        with no_grad():
+            variances = [norm.running_var for norm in self.norms if norm.training and norm.running_var is not None]
+            for value in (loss, *variances, *self._gradients()):
+                require(value.isfinite(), NonFiniteError, "A value is not finite.")
+            self.sums.add(results)
+        return results["loss"]
+
+    def _update(self) -> None:
+        if self.clip_value is not None:
+            clip_grad_value_(self._parameters(), self.clip_value)
+        if self.clip_norm is not None:
+            clip_grad_norm_(self._parameters(), self.clip_norm)
+        self.optimizer.step()
+
+    def _step(self, ticket: Any, first: bool) -> None:
+        self._backward(ticket, first, Measured.mean)
+        self._update()
+
+    def _gather(self, ticket: Any, first: bool) -> None:
+        """Gradients of totals add up; means would give the tokens of a short batch more say."""
+        self.window_weight.add_(self._backward(ticket, first, Measured.total).weight)
+
+    def _apply_window(self) -> None:
+        with no_grad():
+            weight = divisor(self.window_weight)
+            for grad in self._gradients():
+                grad.div_(weight)
+            self.window_weight.zero_()
+        self._update()

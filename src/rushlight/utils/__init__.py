@@ -1,0 +1,5 @@
+"""PyTorch's module paths, as re-exports."""
+
+from rushlight.utils import data
+
+__all__ = ["data"]

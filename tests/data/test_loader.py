@@ -1,0 +1,251 @@
+import collections
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+import rushlight
+from rushlight.data import (
+    ChainDataset,
+    ConcatDataset,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    default_collate,
+    get_worker_info,
+)
+
+Point = collections.namedtuple("Point", "x y")
+
+
+class Calls(Dataset):
+    def __init__(self, function, length=11):
+        self.function, self.length = function, length
+
+    def __getitem__(self, index):
+        return self.function(index)
+
+    def __len__(self):
+        return self.length
+
+
+def sharded(base, worker_info):
+    class Shards(base):
+        def __iter__(self):
+            worker = worker_info()
+            return iter(range(13)) if worker is None else iter([range(9), range(9, 10), range(10, 13)][worker.id])
+
+    return Shards()
+
+
+def listed(loader):
+    return [batch.tolist() for batch in loader]
+
+
+def loader_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("rushlight-loader")]
+
+
+def described(batch):
+    if isinstance(batch, torch.Tensor | rushlight.Tensor):
+        return str(batch.dtype).split(".")[-1], batch.tolist()
+    if isinstance(batch, str):
+        return batch
+    return type(batch), [described(item) for item in (batch.items() if isinstance(batch, dict) else batch)]
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        lambda lib, i: (lib.tensor([i, 2.5]), i, i / 2, i > 1, f"name{i}"),
+        lambda lib, i: {"a": np.full((2, 1), i, np.uint8), "b": [np.float32(i), np.int32(i)]},
+        lambda lib, i: Point(lib.tensor(i), collections.OrderedDict(k=i)),
+    ],
+)
+@pytest.mark.parametrize("options", [{"batch_size": 4}, {"batch_size": 4, "drop_last": True}, {"batch_size": None}])
+def test_batches_match_pytorch(example, options):
+    ours = DataLoader(Calls(lambda i: example(rushlight, i)), **options)
+    theirs = torch.utils.data.DataLoader(Calls(lambda i: example(torch, i)), **options)
+    assert len(ours) == len(theirs) == len(list(ours))
+    if options["batch_size"]:
+        assert [*map(described, ours)] == [*map(described, theirs)]
+    else:
+        assert [type(batch) for batch in ours] == [type(batch) for batch in theirs]
+
+
+def test_collate_keeps_gradients():
+    x = rushlight.tensor([1.0, 2.0], requires_grad=True)
+    default_collate([x * 2, x * 3]).sum().backward()
+    assert x.grad.tolist() == [5, 5]
+
+
+@pytest.mark.parametrize(
+    ("batch", "error", "words"),
+    [
+        ([np.zeros(2), np.zeros(3)], RuntimeError, r"\(2,\) and \(3,\)"),
+        ([[1], [1, 2]], RuntimeError, "equal lengths"),
+        ([{"a": 1}, {"b": 1}], RuntimeError, "different keys"),
+        ([None, None], TypeError, "NoneType"),
+        ([np.array(["a"])], TypeError, "U1"),
+    ],
+)
+def test_collate_names_what_does_not_fit(batch, error, words):
+    with pytest.raises(error, match=words):
+        default_collate(batch)
+
+
+def test_nested_subsets_of_tensors_are_one_gather(monkeypatch):
+    x, y = np.arange(60, dtype=np.float32).reshape(10, 2, 3), np.arange(10)
+    whole = TensorDataset(rushlight.tensor(x), rushlight.tensor(y))
+    part = Subset(Subset(whole, [9, 7, -5, 3, 1]), rushlight.tensor([4, 0, 2]))
+    assert [part[i][1].item() for i in range(3)] == [1, 9, 5]
+    monkeypatch.setattr(TensorDataset, "__getitem__", lambda *_: pytest.fail("rows were read one at a time"))
+    (x1, y1), (x2, y2) = DataLoader(part, 2)
+    assert (y1.tolist(), y2.tolist()) == ([1, 9], [5])
+    np.testing.assert_array_equal(np.concatenate([x1.numpy(), x2.numpy()]), x[[1, 9, 5]])
+
+
+def test_a_subclass_that_changes_examples_is_asked_for_them():
+    class Doubled(TensorDataset):
+        def __getitem__(self, index):
+            return self.tensors[0][index] * 2
+
+    class Shifted(Subset):
+        def __getitem__(self, index):
+            return super().__getitem__(index) + 1
+
+    assert listed(DataLoader(Shifted(Doubled(rushlight.arange(5)), [4, 1]), 2)) == [[9, 3]]
+
+
+def test_bad_rows_and_lengths_are_refused():
+    with pytest.raises(IndexError, match="5 is out of range for 5"):
+        list(DataLoader(TensorDataset(rushlight.arange(5)), sampler=[5]))
+    with pytest.raises(ValueError, match=r"\(5,\), \(4,\)"):
+        TensorDataset(rushlight.arange(5), rushlight.arange(4))
+
+
+def test_joined_data_sets():
+    joined = Calls(int, 2) + Calls(int, 0) + Calls(lambda i: 10 + i, 3)
+    assert isinstance(joined, ConcatDataset)
+    assert (list(joined), joined[-1]) == ([0, 1, 10, 11, 12], 12)
+    stream = sharded(IterableDataset, get_worker_info)
+    assert isinstance(stream + stream, ChainDataset)
+    assert list(stream + stream) == [*range(13)] * 2
+
+
+def test_shuffling_is_seeded_and_new_in_each_epoch():
+    def epochs(seed):
+        loader = DataLoader(range(20), 20, shuffle=True, generator=rushlight.Generator().manual_seed(seed))
+        return listed(loader) + listed(loader)
+
+    first, second = epochs(1)
+    assert sorted(first) == sorted(second) == [*range(20)]
+    assert first != second
+    assert epochs(1) == [first, second] != epochs(2)
+
+
+def test_workers_prefetch_but_keep_the_order():
+    later_one_done = threading.Event()
+
+    def example(index):
+        if index == 0:
+            assert later_one_done.wait(10)
+        if index == 3:
+            later_one_done.set()
+        return index
+
+    assert listed(DataLoader(Calls(example), num_workers=2)) == [[i] for i in range(11)]
+    assert not loader_threads()
+
+
+def test_prefetching_is_bounded_and_leaving_early_ends_the_threads():
+    seen = []
+    for _ in DataLoader(Calls(lambda i: seen.append(i) or i, 100), num_workers=2, prefetch_factor=3):
+        assert loader_threads()
+        break
+    assert len(seen) <= 7
+    assert not loader_threads()
+
+
+def test_draws_depend_on_the_seed_and_not_on_the_workers():
+    def draws(workers, seed=3):
+        rushlight.manual_seed(seed)
+        loader = DataLoader(Calls(lambda i: rushlight.rand(()) + i), 2, shuffle=True, num_workers=workers)
+        return [value for _ in range(2) for batch in loader for value in batch.tolist()]
+
+    assert draws(0) == draws(1) == draws(3) != draws(3, seed=4)
+    assert len(set(draws(3))) == 22
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_an_epoch_can_start_in_the_middle(workers):
+    for dataset in Calls(lambda i: rushlight.rand(())), sharded(IterableDataset, get_worker_info):
+        loader = DataLoader(dataset, 2, num_workers=workers)
+        rushlight.manual_seed(0)
+        whole = listed(loader)
+        rushlight.manual_seed(0)
+        assert listed(loader.epoch(skip=4)) == whole[4:]
+
+
+def test_a_workers_error_arrives_in_its_turn():
+    seen = []
+    with pytest.raises(ZeroDivisionError) as caught:
+        seen.extend(batch.item() for batch in DataLoader(Calls(lambda i: 6 // (3 - i)), num_workers=2))
+    assert seen == [2, 3, 6]
+    assert "worker 1" in caught.value.__notes__[0]
+    assert not loader_threads()
+
+
+def test_timeout():
+    release = threading.Event()
+    with pytest.raises(RuntimeError, match="timed out"):
+        list(DataLoader(Calls(lambda i: release.wait(10)), num_workers=1, timeout=0.01))
+    release.set()
+    for thread in loader_threads():
+        thread.join(10)
+    assert not loader_threads()
+
+
+def test_uneven_streams_interleave_as_in_pytorch():
+    assert listed(DataLoader(sharded(IterableDataset, get_worker_info), 2, num_workers=3)) == [
+        [0, 1], [9], [10, 11], [2, 3], [12], [4, 5], [6, 7], [8]
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(("persistent", "starts"), [(False, 4), (True, 2)])
+def test_each_worker_prepares_its_own_copy(persistent, starts):
+    class Tagged(Calls):
+        def __getitem__(self, index):
+            return self.tag
+
+    def prepare(number):
+        started.append(number)
+        get_worker_info().dataset.tag = number
+
+    started, dataset = [], Tagged(None, 4)
+    loader = DataLoader(dataset, num_workers=2, worker_init_fn=prepare, persistent_workers=persistent)
+    assert listed(loader) == listed(loader) == [[0], [1], [0], [1]]
+    assert len(started) == starts
+    assert not hasattr(dataset, "tag")
+    assert get_worker_info() is None
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 0},
+        {"batch_size": 2.0},
+        {"num_workers": -1},
+        {"shuffle": True, "sampler": [0]},
+        {"batch_sampler": [[0]], "batch_size": 2},
+        {"batch_size": None, "drop_last": True},
+        {"prefetch_factor": 2},
+        {"num_workers": 1, "multiprocessing_context": "spawn"},
+    ],
+)
+def test_conflicting_arguments_are_refused(options):
+    with pytest.raises(ValueError, match=[*options][-1]):
+        DataLoader(range(3), **options)
