@@ -31,11 +31,11 @@ from rushlight.core.functions.creation import (
 from rushlight.core.functions.einsum import einsum, tensordot
 from rushlight.core.functions.gathering import (
     nonzero as argwhere, gather, index_add, index_copy, index_fill, index_select, masked_scatter, masked_select,
-    nonzero, scatter,
-    scatter_add, take, take_along_dim,
+    nonzero, scatter, scatter_add, take, take_along_dim,
 )
 from rushlight.core.functions.indexing import index_put
 from rushlight.core.functions.joining import (
+    cartesian_prod,
     cat, column_stack, cat as concat, cat as concatenate, diff, flip, fliplr, flipud, hstack, meshgrid,
     repeat_interleave, roll, rot90, stack, tile, vstack,
 )

@@ -135,8 +135,9 @@ def _put_along(op: Op, name: str, input: Tensor, dim: int, index: Tensor, source
 
 @operation
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Operand = 1) -> Tensor:
-    scaled = source * alpha if isinstance(alpha, Tensor) or alpha != 1 else source
-    return _put_along(SCATTER_ADD, "index_add", input, dim, index, scaled)
+    if isinstance(alpha, Tensor) or alpha != 1:
+        source = source * spread(alpha, expect_tensor(source, "The source"), ())
+    return _put_along(SCATTER_ADD, "index_add", input, dim, index, source)
 
 
 @operation

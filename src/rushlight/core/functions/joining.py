@@ -16,6 +16,7 @@ from rushlight.core.functions.arguments import (
     Dims,
     accepts_numpy_names,
     axis_of,
+    check_rank,
     expect_tensor,
     integers,
     listed_axes,
@@ -239,3 +240,10 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
         for axis, vector in enumerate(vectors)
     ]
     return tuple(grid.transpose(0, 1) if indexing == "xy" and len(shape) > 1 else grid for grid in grids)
+
+
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """Every way to take one element from each vector, one to a row."""
+    for vector in tensors:
+        check_rank(vector, 1, "cartesian_prod")
+    return tensors[0] if len(tensors) == 1 else stack([grid.flatten() for grid in meshgrid(*tensors)], 1)

@@ -82,7 +82,7 @@ def std_mean(input: Tensor, *args: Any, **options: Any) -> tuple[Tensor, Tensor]
 def _norm(x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
     if order == 0:
         return cast((x != 0).sum(axes, keepdim), x.dtype)
-    if order == 1 or (order == math.inf and not count_of(x, axes)):
+    if order == 1:
         return x.abs().sum(axes, keepdim)
     if math.isinf(order):
         return x.abs().amax(axes, keepdim) if order > 0 else x.abs().amin(axes, keepdim)
@@ -101,7 +101,10 @@ def vector_norm(
     """sum(|x| ** ord) ** (1 / ord). Order 0 counts nonzero elements; an infinite one gives an extreme."""
     x = cast(x, checked_dtype(dtype, x.dtype))
     check_floating(x, "norm")
-    return _norm(x, float(plain_number(ord)), reduced_axes(dim, len(x._shape)), bool(keepdim))
+    order, axes = float(plain_number(ord)), reduced_axes(dim, len(x._shape))
+    if (order < 0 or order == math.inf) and not count_of(x, axes):
+        raise RuntimeError(f"There is no norm of order {ord} over the empty dimensions of shape {x._shape}.")
+    return _norm(x, order, axes, bool(keepdim))
 
 
 @operation
