@@ -1,0 +1,133 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import rushlight
+from rushlight.cli.commands import app
+from rushlight.data.idx import find_idx
+from rushlight.tasks import demo
+from tests.tasks.images import at_step, banded, contents, press_ctrl_c, write_folder, write_split
+
+TRAIN = "train data --out run --model mlp --epochs 3"
+
+
+def command(line):
+    return CliRunner().invoke(app, line.split(), catch_exceptions=False)
+
+
+def process(line, **environment):
+    arguments = [sys.executable, "-m", "rushlight", *line.split()]
+    return subprocess.run(arguments, capture_output=True, encoding="utf-8", env=os.environ | environment, check=False)
+
+
+@pytest.fixture(autouse=True)
+def beside_data(tmp_path, monkeypatch):
+    write_folder(tmp_path / "data", ".gz")
+    monkeypatch.chdir(tmp_path)
+
+
+def test_results_and_progress_go_to_different_streams():
+    trained = command(TRAIN)
+    assert trained.exit_code == 0
+    assert re.search(r"^validation accuracy +1\.0000$", trained.stdout, re.M)
+    assert "epoch" not in trained.stdout
+    assert "100 training, 20 validation, 33 test\n" in trained.stderr
+    assert "epoch 3/3" in trained.stderr
+    scores = rushlight.load_run("run").evaluate()
+    assert list(scores) == ["examples", "loss", "accuracy"]
+    assert json.loads(command("evaluate run --json").stdout) == scores
+    assert json.loads(command("evaluate run data --json").stdout) == scores
+    shown = command("evaluate run --quiet")
+    assert (shown.stdout, shown.stderr) == (f"examples  33\nloss      {scores['loss']:.4f}\naccuracy  1.0000\n", "")
+
+
+def test_every_option_reaches_the_run():
+    recipe = {
+        "seed": 5,
+        "val_fraction": 0.2,
+        "batch_size": 24,
+        "lr": 0.002,
+        "weight_decay": 0.01,
+        "label_smoothing": 0.3,
+        "shift": 1,
+    }
+    options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in recipe.items())
+    assert command(f"{TRAIN} {options} --flip --quiet").stderr == ""
+    assert rushlight.load_run("run").description["recipe"] == recipe | {"epochs": 3, "flip": True}
+
+
+def test_ctrl_c_then_resume_in_a_new_process_equals_an_unbroken_run(monkeypatch):
+    line = "train data --epochs 2 --shift 1 --out"
+    command(f"{line} whole")
+    at_step(monkeypatch, 6, press_ctrl_c)
+    stopped = command(f"{line} 運行")
+    assert (stopped.exit_code, stopped.stdout) == (130, "")
+    assert "--resume" in stopped.stderr
+    resumed = process(f"{line} 運行 --resume", PYTHONIOENCODING="cp1252")
+    assert "resuming after step 6" in resumed.stderr
+    assert "運行" in resumed.stdout
+    assert contents(Path("運行"))["model.safetensors"] == contents(Path("whole"))["model.safetensors"]
+
+
+def test_a_run_is_overwritten_only_when_asked():
+    command(TRAIN)
+    assert command(f"{TRAIN} --seed 1").exit_code == 1
+    assert rushlight.load_run("run").description["recipe"]["seed"] == 0
+    assert command(f"{TRAIN} --seed 1 --overwrite").exit_code == 0
+    assert rushlight.load_run("run").description["recipe"]["seed"] == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train nowhere --out run", "nowhere does not exist"),
+        ("train cut --out run", "train-images-idx3-ubyte.gz is cut short"),
+        ("train data --out data", "is not a run"),
+        ("train data --out data/t10k-labels-idx1-ubyte.gz/run", "t10k-labels-idx1-ubyte.gz"),
+        ("train data --out run --epochs -1", "--epochs must be"),
+        ("train data --out run --model mlp --lr 1e30 --quiet", "not finite.*lower --lr"),
+        ("evaluate nowhere", "nowhere does not exist"),
+        ("evaluate data", "data is not a run folder"),
+        ("demo --out data", "is not a run"),
+    ],
+)
+def test_bad_input_ends_in_one_message(line, message):
+    file = write_folder(Path("cut"), ".gz") / "train-images-idx3-ubyte.gz"
+    file.write_bytes(file.read_bytes()[:1000])
+    result = command(line)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert re.fullmatch(f"Error: .*{message}.*\n", result.stderr)
+
+
+def test_a_warning_is_one_line():
+    command(TRAIN)
+    images, labels = banded(33)
+    write_split(Path("scaled"), "test", images / 255, labels)
+    assert re.fullmatch("Warning: .*has pixels up to 0.97.*\n", command("evaluate run scaled --quiet").stderr)
+
+
+def test_the_version_is_the_packages():
+    assert process("--version").stdout == f"rushlight {version('rushlight')}\n"
+
+
+def test_the_sample_is_balanced_and_its_splits_share_no_image():
+    (test, test_labels), (train, train_labels) = (pair.read() for _, pair in sorted(find_idx(demo.SAMPLE).items()))
+    assert (train.shape, test.shape) == ((2500, 1, 28, 28), (500, 1, 28, 28))
+    assert (np.bincount(train_labels).tolist(), np.bincount(test_labels).tolist()) == ([250] * 10, [50] * 10)
+    assert {image.tobytes() for image in train}.isdisjoint(image.tobytes() for image in test)
+
+
+def test_the_demo_passes_80_percent_and_leaves_an_earlier_one_alone():
+    Path("runs/demo").mkdir(parents=True)
+    result = command("demo")
+    assert float(re.search(r"^test accuracy +(\S+)$", result.stdout, re.M)[1]) > 0.8
+    assert rushlight.load_run("runs/demo-2").description["data"]["examples"]["test"] == 500
+    assert contents(Path("runs/demo")) == {}
