@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rushlight import nn
-from rushlight.core import Tensor, no_grad, where
+from rushlight.core import Tensor, arange, no_grad, where
 from rushlight.models.blocks import Residual, initialise
 from rushlight.nn import functional
-from rushlight.nn.functional.checks import within_lengths
+from rushlight.nn.functional.checks import checked_lengths, within_lengths
 
 READOUTS = "last", "mean", "steps"
 
@@ -160,7 +160,8 @@ class TCN(nn.Module):
             return self.fc(mean_over_time(x, lengths))
         if lengths is None:
             return self.fc(x[..., -1])
-        return self.fc(x.gather(2, (lengths.long() - 1).reshape(-1, 1, 1).expand(*x.shape[:2], 1)).squeeze(2))
+        is_last = arange(1, x.shape[2] + 1) == checked_lengths(x, lengths)
+        return self.fc(where(is_last, x, 0).sum(2))
 
 
 resnet1d = ResNet1d

@@ -64,10 +64,25 @@ from rushlight.nn.functional.margins import (
     soft_margin_loss,
     triplet_margin_loss,
 )
-from rushlight.nn.functional.normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
+from rushlight.nn.functional.normalization import (
+    batch_norm,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    local_response_norm,
+    rms_norm,
+)
 from rushlight.nn.functional.products import bilinear, scaled_dot_product_attention
 from rushlight.nn.functional.regression import gaussian_nll_loss, huber_loss, l1_loss, mse_loss, smooth_l1_loss
-from rushlight.nn.functional.resizing import blur_pool1d, blur_pool2d, interpolate, pixel_shuffle, pixel_unshuffle
+from rushlight.nn.functional.resizing import (
+    blur_pool1d,
+    blur_pool2d,
+    interpolate,
+    max_unpool1d,
+    max_unpool2d,
+    pixel_shuffle,
+    pixel_unshuffle,
+)
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -115,11 +130,14 @@ __all__ = [
     "leaky_relu",
     "leaky_relu_",
     "linear",
+    "local_response_norm",
     "log_softmax",
     "logsigmoid",
     "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
+    "max_unpool1d",
+    "max_unpool2d",
     "mish",
     "mse_loss",
     "nll_loss",

@@ -21,11 +21,15 @@ def as_indices(values: Tensor, role: str, remedy: str = "Convert them with .long
     return values.long()
 
 
-def within_lengths(x: Tensor, lengths: Tensor) -> Tensor:
-    """For (batch, channels, time): a mask (batch, 1, time) that is false on each sequence's padding."""
+def checked_lengths(x: Tensor, lengths: Tensor) -> Tensor:
+    """The lengths of the sequences in (batch, channels, time), as (batch, 1, 1)."""
     lengths = as_indices(lengths, "lengths")
     if x.dim() != 3 or lengths._shape != x._shape[:1]:
         raise ShapeError(f"Lengths of shape {lengths._shape} do not fit (batch, channels, time) of shape {x._shape}.")
     message = f"A length must lie between 1 and {x.shape[2]}, but got {{}}."
-    lengths = checked(lengths, (lengths > 0) & (lengths <= x.shape[2]), ValueError, message)
-    return arange(x.shape[2]) < lengths.reshape(len(x), 1, 1)
+    return checked(lengths, (lengths > 0) & (lengths <= x.shape[2]), ValueError, message).reshape(len(x), 1, 1)
+
+
+def within_lengths(x: Tensor, lengths: Tensor) -> Tensor:
+    """For (batch, channels, time): a mask (batch, 1, time) that is false on each sequence's padding."""
+    return arange(x.shape[-1]) < checked_lengths(x, lengths)

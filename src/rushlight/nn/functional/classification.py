@@ -18,11 +18,11 @@ STEEPEST_LOG = 1e12  # and this for its slope
 
 
 def _class_axis(scores: Tensor, weight: Tensor | None, smoothing: float) -> int:
-    check_floating(expect_tensor(scores), "cross_entropy")
+    check_floating(scores, "cross_entropy")
     axis = min(scores.dim() - 1, 1)
     if axis < 0 or not scores.shape[axis]:
         raise ShapeError(f"The loss needs scores of shape (batch, classes, ...) but got shape {scores._shape}.")
-    if weight is not None and expect_tensor(weight, "weight")._shape != (scores.shape[axis],):
+    if weight is not None and weight._shape != (scores.shape[axis],):
         raise ShapeError(f"The loss needs a weight for each of {scores.shape[axis]} classes, not {weight._shape}.")
     if not 0 <= smoothing <= 1:
         raise RuntimeError(f"label_smoothing must lie between 0 and 1, but got {smoothing}.")
@@ -34,7 +34,7 @@ def _along_classes(values: Tensor, scores: Tensor) -> Tensor:
 
 
 def _checked_classes(scores: Tensor, target: Tensor, axis: int, ignore_index: int) -> Tensor:
-    shape, given = scores._shape, expect_tensor(target, "The target")._shape
+    shape, given = scores._shape, target._shape
     wanted = shape[:axis] + shape[axis + 1 :]
     if given != wanted:
         remedy = ""
@@ -93,6 +93,11 @@ def _against_probabilities(scores: Tensor, target: Tensor, weight: Tensor | None
     return -(target * where((logs == -inf) & (target == 0), 0, logs)).sum(axis)
 
 
+def _decision(scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Decision:
+    weight = None if weight is None else expect_tensor(weight, "weight")
+    return Decision("classes", expect_tensor(scores), expect_tensor(target, "The target"), weight, ignore_index)
+
+
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -106,8 +111,8 @@ def cross_entropy(
 
     The mean divides by the summed class weights of the targets that are not ignored. If there are none, it is 0.
     """
-    decision = Decision("classes", input, target, weight, ignore_index)
-    if expect_tensor(target, "The target").dtype.is_floating_point and target._shape == expect_tensor(input)._shape:
+    decision = _decision(input, target, weight, ignore_index)
+    if target.dtype.is_floating_point and target._shape == input._shape:
         if ignore_index >= 0:
             raise RuntimeError("ignore_index applies to class indices, not to a target of probabilities.")
         return loss(_against_probabilities, reduction, input, target, weight, label_smoothing, decision=decision)
@@ -119,8 +124,9 @@ def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
     """−x[target] for log-probabilities (N, C, ...); otherwise like `cross_entropy`."""
+    decision = _decision(input, target, weight, ignore_index)
     result = _cross_entropy(input, target, weight, ignore_index, reduction, 0.0, False)
-    return reported(result, reduction, target.numel(), Decision("classes", input, target, weight, ignore_index))
+    return reported(result, reduction, target.numel(), decision)
 
 
 def _probabilities(values: Tensor, role: str, remedy: str = "") -> Tensor:

@@ -9,6 +9,8 @@ import numpy as np
 
 from rushlight.core import Tensor, where
 from rushlight.core.functions.arguments import check_floating, check_same_type, expect_tensor
+from rushlight.core.functions.spatial.padding import pad
+from rushlight.core.functions.spatial.sizes import per_axis
 from rushlight.core.fused import fused
 from rushlight.graph.node import Shape, ShapeError
 from rushlight.nn.functional.checks import within_lengths
@@ -154,6 +156,15 @@ def group_norm(
         for moment in _moments(input.unflatten(1, groups), tuple(range(2, input.dim() + 1)))
     )
     return _standardise(input, mean, variance, eps, _spread(weight, input.dim()), _spread(bias, input.dim()))
+
+
+@fused
+def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    """x / (k + α mean(x²))^β, with the mean over `size` neighbouring channels of (N, C, ...)."""
+    _check_channels("local_response_norm", input, 3)
+    (size,) = per_axis("size", size, 1)
+    squares = pad(input.square(), (0, 0) * (input.dim() - 2) + (size // 2, (size - 1) // 2))
+    return input / (k + alpha * squares.unfold(1, size, 1).mean(-1)) ** beta
 
 
 def _last_axes(name: str, x: Tensor, sizes: Shape, *parameters: Tensor | None) -> tuple[int, ...]:

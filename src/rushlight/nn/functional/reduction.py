@@ -25,7 +25,7 @@ def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Ten
 
 def check_pair(input: Tensor, target: Tensor) -> None:
     """Refuse to broadcast: (N, 1) against (N,) would compare every prediction with every target."""
-    shape, other = expect_tensor(input)._shape, expect_tensor(target, "The target")._shape
+    shape, other = input._shape, expect_tensor(target, "The target")._shape
     if shape != other:
         same_values = input.numel() == target.numel()
         remedy = "target.reshape(input.shape)" if same_values else "expand_as() if one is meant to repeat"
@@ -47,5 +47,7 @@ def loss(
     decision: Decision | None = None,
 ) -> Tensor:
     """`formula(*args)`, weighted and reduced in one fused call."""
+    expect_tensor(args[0])
+    expect_tensor(args[1], "The target")
     result, terms = _loss(formula, reduction, weight, *args)
     return reported(result, reduction, terms, decision)

@@ -99,7 +99,7 @@ def interpolate(
     if mode == "area":
         return adaptive_avg_pool(axes, x, counts)
     for axis, (count, step) in enumerate(zip(counts, steps), 2):
-        if count == shape[axis]:
+        if count == shape[axis] and (step == 1 or mode.endswith("linear")):
             continue
         if mode in SMOOTH_AXES:
             x = _smooth(x, axis, count, step, mode == "bicubic", bool(align_corners))
@@ -127,6 +127,53 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     height, width = height // factor, width // factor
     blocks = input.reshape(*lead, channels, height, factor, width, factor).movedim((-3, -1), (-4, -3))
     return blocks.clone().reshape(*lead, channels * factor**2, height, width)
+
+
+def max_unpool(
+    axes: int,
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    output_size: Sequence[int] | None,
+) -> Tensor:
+    shape = expect_tensor(x)._shape
+    check_layout("max_unpool", shape, axes)
+    if expect_tensor(indices, "indices")._shape != shape:
+        raise ShapeError(f"max_unpool expects indices of shape {shape} but got shape {indices._shape}.")
+    kernel, cuts = per_axis("kernel_size", kernel_size, axes), per_axis("padding", padding, axes, least=0)
+    steps = kernel if stride is None else per_axis("stride", stride, axes)
+    least = [(count - 1) * step + taps - 2 * cut for count, step, taps, cut in zip(shape[-axes:], steps, kernel, cuts)]
+    space = per_axis("output_size", least if output_size is None else output_size[-axes:], axes)
+    if any(abs(size - usual) >= step for size, usual, step in zip(space, least, steps)):
+        raise ShapeError(f"max_unpool expects an output_size within {steps} of {tuple(least)} but got {space}.")
+    planes = x.new_zeros(*shape[:-axes], math.prod(space))
+    return planes.scatter(-1, indices.flatten(-axes), x.flatten(-axes)).unflatten(-1, space)
+
+
+def max_unpool1d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Put the results of `max_pool1d` back where its indices say, among zeros."""
+    return max_unpool(1, input, indices, kernel_size, stride, padding, output_size)
+
+
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Put the results of `max_pool2d` back where its indices say, among zeros."""
+    return max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
 
 
 def blur_pool(axes: int, x: Tensor, kernel_size: int, stride: int) -> Tensor:

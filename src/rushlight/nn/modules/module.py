@@ -95,6 +95,8 @@ class Module(Members):
         """Call `hook(module, grad_input, grad_output)` after the backward pass. It may return another grad_input."""
         return hooks.attach(self, Hook(hooks.AFTER_BACKWARD, hook), prepend)
 
+    register_backward_hook = register_full_backward_hook
+
     # ---- modes and gradients
 
     def train(self, mode: bool = True) -> Self:

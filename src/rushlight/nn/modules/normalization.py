@@ -38,7 +38,7 @@ class _Tracking(_Affine):
     """Normalisation by channel, which may keep running statistics to use in evaluation."""
 
     ranks: ClassVar[tuple[int, ...]]
-    _shown = "num_features", "eps", "momentum", "affine", "track_running_stats"
+    _shown = "eps", "momentum", "affine", "track_running_stats"
 
     def __init__(
         self,
@@ -74,6 +74,9 @@ class _Tracking(_Affine):
     def reset_parameters(self) -> None:
         self.reset_running_stats()
         super().reset_parameters()
+
+    def extra_repr(self) -> str:
+        return f"{self.num_features}, {super().extra_repr()}"
 
     def _check_rank(self, x: Tensor) -> None:
         expect_tensor(x)
@@ -170,6 +173,22 @@ class GroupNorm(_Affine):
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class LocalResponseNorm(Module):
+    """AlexNet's normalisation, in which a channel is damped by the `size` channels around it."""
+
+    _shown = "size", "alpha", "beta", "k"
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size = size
+        self.alpha = alpha
+        self.beta = beta
+        self.k = k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
 
 
 class _OverLastAxes(_Affine):

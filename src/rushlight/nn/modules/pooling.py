@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from rushlight.core import Tensor
 from rushlight.core.functions.spatial import pooling
 from rushlight.core.functions.spatial.pooling import OutputSize
 from rushlight.core.functions.spatial.sizes import Sizes
-from rushlight.nn.functional.resizing import blur_pool
+from rushlight.nn.functional.resizing import blur_pool, max_unpool
 from rushlight.nn.modules.module import Module
 
 
 class _Pool(Module):
     axes: ClassVar[int]
+    _shown: ClassVar[tuple[str, ...]] = "kernel_size", "stride", "padding"
 
-    def __init__(self, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, ceil_mode: bool) -> None:
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
         super().__init__()
         self.kernel_size = kernel_size
         self.stride = kernel_size if stride is None else stride
         self.padding = padding
-        self.ceil_mode = ceil_mode
 
 
 class _MaxPool(_Pool):
@@ -35,7 +36,8 @@ class _MaxPool(_Pool):
         return_indices: bool = False,
         ceil_mode: bool = False,
     ) -> None:
-        super().__init__(kernel_size, stride, padding, ceil_mode)
+        super().__init__(kernel_size, stride, padding)
+        self.ceil_mode = ceil_mode
         self.dilation = dilation
         self.return_indices = return_indices
 
@@ -56,9 +58,24 @@ class MaxPool2d(_MaxPool):
     axes = 2
 
 
-class _AvgPool(_Pool):
-    _shown = "kernel_size", "stride", "padding"
+class _MaxUnpool(_Pool):
+    def forward(self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        return max_unpool(self.axes, input, indices, self.kernel_size, self.stride, self.padding, output_size)
 
+
+class MaxUnpool1d(_MaxUnpool):
+    """Puts the results of `MaxPool1d` back where its indices say, among zeros."""
+
+    axes = 1
+
+
+class MaxUnpool2d(_MaxUnpool):
+    """Puts the results of `MaxPool2d` back where its indices say, among zeros."""
+
+    axes = 2
+
+
+class _AvgPool(_Pool):
     def __init__(
         self,
         kernel_size: Sizes,
@@ -68,7 +85,8 @@ class _AvgPool(_Pool):
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> None:
-        super().__init__(kernel_size, stride, padding, ceil_mode)
+        super().__init__(kernel_size, stride, padding)
+        self.ceil_mode = ceil_mode
         self.count_include_pad = count_include_pad
         self.divisor_override = divisor_override
 

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+import rushlight
+from rushlight import nn
+from tests.nn.twins import normal
+from tests.support import assert_close
+
+
+def test_keeps_the_expected_value_and_masks_the_gradient_alike():
+    x, upstream = rushlight.ones(100, 200, requires_grad=True), rushlight.tensor(normal(100, 200))
+    y = nn.Dropout(0.75)(x)
+    y.backward(upstream)
+    assert set(np.unique(y.detach().numpy())) == {0, 4}
+    assert y.mean().item() == pytest.approx(1, abs=0.05)
+    assert_close(x.grad, y * upstream)
+
+
+@pytest.mark.parametrize(("layer", "shape"), [(nn.Dropout1d, (8, 9, 12)), (nn.Dropout2d, (8, 9, 3, 4))])
+def test_drops_whole_channels(layer, shape):
+    y = layer()(rushlight.ones(shape)).numpy().reshape(8, 9, 12)
+    assert (y == y[..., :1]).all()
+    assert y[..., 0].std(0).any() and y[..., 0].std(1).any()
+
+
+def test_extremes_evaluation_and_in_place():
+    x = rushlight.ones(50)
+    assert nn.Dropout(0)(x) is x
+    assert nn.Dropout().eval()(x) is x
+    assert nn.Dropout(1, inplace=True)(x) is x
+    assert x.tolist() == [0] * 50
+    with pytest.raises(ValueError, match=r"1\.5"):
+        nn.Dropout(1.5)
+
+
+def test_a_compiled_layer_draws_the_masks_of_the_plain_one():
+    layer, x, masks = nn.Dropout(), rushlight.ones(50), []
+    for function in layer, rushlight.compile(layer):
+        rushlight.manual_seed(1)
+        masks.append([tuple(function(x).tolist()) for _ in range(3)])
+    assert masks[0] == masks[1]
+    assert len(set(masks[0])) == 3

@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+
+import rushlight
+from rushlight import nn
+from rushlight.nn import functional as F
+from tests.nn.twins import assert_twins, build, normal
+from tests.support import assert_close
+
+SCORES, OTHER = 2 * normal(6, 5), normal(6, 5, seed=1)
+CLASSES = np.array([0, 4, 2, 2, 1, 3])
+SIGNS = np.array([1, -1, -1, 1, 1, -1])
+SHARES = np.exp(OTHER) / np.exp(OTHER).sum(1, keepdims=True)
+WEIGHT = "lib.tensor([0.5, 2, 1, 3, 0.25])"
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize(
+    ("layer", "inputs"),
+    [
+        ("CrossEntropyLoss(", [SCORES, CLASSES]),
+        (f"CrossEntropyLoss({WEIGHT}, ignore_index=2, label_smoothing=0.2,", [SCORES, CLASSES]),
+        (f"CrossEntropyLoss({WEIGHT}, label_smoothing=0.2,", [SCORES, SHARES]),
+        (f"NLLLoss({WEIGHT},", [SCORES, np.array([0, -100, 2, 2, 1, 3])]),
+        ("MSELoss(", [SCORES, OTHER]),
+    ],
+)
+def test_reductions_match_pytorch(layer, inputs, reduction):
+    assert_twins(f"nn.{layer} reduction={reduction!r})", *inputs)
+
+
+@pytest.mark.parametrize(
+    ("layer", "inputs"),
+    [
+        ("CrossEntropyLoss(label_smoothing=0.1)", [SCORES, CLASSES]),
+        ("CrossEntropyLoss()", [SCORES[0], np.array(3)]),
+        ("CrossEntropyLoss()", [SCORES * 1000, CLASSES]),
+        (f"CrossEntropyLoss({WEIGHT}, ignore_index=1)", [(2, 5, 3, 1), CLASSES.reshape(2, 3, 1)]),
+        ("CrossEntropyLoss()", [(2, 5, 3), abs(normal(2, 5, 3))]),
+        ("L1Loss()", [SCORES, OTHER]),
+        ("SmoothL1Loss(beta=2.0)", [SCORES, OTHER]),
+        ("SmoothL1Loss(beta=0.0)", [SCORES, OTHER]),
+        ("HuberLoss('none', 1.5)", [SCORES, OTHER]),
+        ("GaussianNLLLoss(full=True, eps=0.1)", [SCORES, OTHER, SHARES]),
+        (f"BCELoss({WEIGHT})", [SHARES[::-1].copy(), SHARES]),
+        (f"BCEWithLogitsLoss({WEIGHT}, pos_weight={WEIGHT} + 1)", [SCORES.round(), SHARES]),
+        ("BCEWithLogitsLoss(reduction='none')", [SCORES * 1000, SHARES.round()]),
+        ("KLDivLoss(reduction='batchmean')", [SCORES, SHARES]),
+        ("KLDivLoss(reduction='none', log_target=True)", [SCORES, OTHER]),
+        ("MarginRankingLoss(0.5)", [(6,), (6,), SIGNS]),
+        ("HingeEmbeddingLoss(0.5)", [(6,), SIGNS]),
+        ("SoftMarginLoss()", [(6,), SIGNS]),
+        ("CosineEmbeddingLoss(-0.2)", [SCORES, OTHER, SIGNS]),
+        ("TripletMarginLoss(swap=True)", [SCORES, OTHER, (6, 5)]),
+    ],
+)
+def test_matches_pytorch(layer, inputs):
+    assert_twins(f"nn.{layer}", *inputs)
+
+
+def test_classes_masked_with_minus_infinity_do_no_harm():
+    scores = SCORES.copy()
+    scores[[0, 2], [1, 3]] = -np.inf
+    assert_twins("F.cross_entropy", scores, CLASSES)
+    scores, classes = rushlight.tensor(scores), rushlight.tensor(CLASSES)
+    assert_close(F.cross_entropy(scores, F.one_hot(classes, 5).float()), F.cross_entropy(scores, classes))
+
+
+def test_saturated_probabilities_match_pytorch():
+    assert_twins("lambda p: F.binary_cross_entropy(p, lib.tensor([1.0, 0, 0, 1]))", np.float32([0, 1, 0, 1]))
+
+
+def test_all_targets_ignored_gives_zeros():
+    scores = rushlight.tensor(SCORES, requires_grad=True)
+    loss = F.cross_entropy(scores, rushlight.full((6,), -100), label_smoothing=0.1)
+    loss.backward()
+    assert loss.item() == 0
+    assert not scores.grad.numpy().any()
+
+
+@pytest.mark.parametrize("bad", [5, -1])
+def test_a_class_out_of_range_stops_the_step(bad):
+    layer = nn.Linear(5, 5)
+    optimizer, before = rushlight.optim.SGD(layer.parameters(), lr=1), layer.weight.tolist()
+    F.cross_entropy(layer(rushlight.tensor(SCORES)), rushlight.tensor([0, 1, bad, 1, 1, 1])).backward()
+    with pytest.raises(IndexError, match=f"Target {bad} is out of bounds for 5 classes"):
+        optimizer.step()
+    assert layer.weight.tolist() == before
+
+
+@pytest.mark.parametrize("name", ["MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss", "BCELoss", "BCEWithLogitsLoss"])
+def test_a_column_against_a_row_is_refused(name):
+    with pytest.raises(ValueError, match=r"\(3, 1\).*\(3,\)"):
+        getattr(nn, name)()(rushlight.tensor([[1.0], [2], [3]]), rushlight.tensor([1.0, 2, 3]))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        ("cross_entropy(x, y.float())", RuntimeError, r"\.long\(\)"),
+        ("cross_entropy(x, y, x[0].numpy())", TypeError, "weight must be a tensor"),
+        ("mse_loss(x, x.numpy())", TypeError, "target must be a tensor"),
+        ("cross_entropy(x, y[:4])", ValueError, r"\(6, 5\).*\(6,\).*\(4,\)"),
+        ("cross_entropy(x, y[:, None])", RuntimeError, "squeeze"),
+        ("cross_entropy(x.view(2, 3, 5), y.view(2, 3))", RuntimeError, "classes seem to be last"),
+        ("cross_entropy(x, x.long())", RuntimeError, "argmax"),
+        ("cross_entropy(x, y, lib.ones(4))", RuntimeError, "5 classes"),
+        ("cross_entropy(x, y, reduction='avg')", ValueError, "'avg'"),
+        ("cross_entropy(x, y, label_smoothing=2)", RuntimeError, "label_smoothing"),
+        ("cross_entropy(x, x, ignore_index=0)", RuntimeError, "ignore_index"),
+        ("binary_cross_entropy(x, x.sigmoid())", RuntimeError, "with_logits"),
+        ("binary_cross_entropy_with_logits(x[:, :1], x[:, :1], pos_weight=y)", RuntimeError, "pos_weight"),
+        ("hinge_embedding_loss(x[:, 0], y)", ValueError, "1 or -1"),
+        ("huber_loss(x, x, delta=0)", RuntimeError, "delta"),
+    ],
+)
+def test_errors(call, error, message):
+    with pytest.raises(error, match=message):
+        build(f"lambda x, y: F.{call}")(rushlight.tensor(SCORES), rushlight.tensor(CLASSES)).item()
