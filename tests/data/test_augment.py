@@ -34,6 +34,11 @@ def test_crops_are_exactly_the_windows_of_the_padded_image(mode):
     assert distinct(crop.eval()(copies(2)).numpy()) == distinct([IMAGE[:, :3]])
 
 
+def test_crops_of_a_much_wider_image():
+    row = rushlight.arange(20.0).expand(300, 1, 1, 20)
+    assert {tuple(crop) for crop in RandomCrop((1, 2))(row).flatten(1).tolist()} == {(i, i + 1) for i in range(19)}
+
+
 @pytest.mark.parametrize(("flip", "axis"), [(RandomHorizontalFlip, 2), (RandomVerticalFlip, 1)])
 def test_flips_are_drawn_for_each_example(flip, axis):
     images = flip(0.25)(copies(300)).numpy()

@@ -68,9 +68,8 @@ def bits(tree):
 def train(folder, kind="tensors", **options):
     for seed in rushlight.manual_seed, np.random.seed, random.seed:
         seed(1)
-    model = nn.Sequential(
-        nn.Flatten(), nn.Linear(16, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.3), nn.Linear(8, 3)
-    )
+    features = nn.Conv2d(1, 3, 3, padding=1), nn.BatchNorm2d(3), nn.ReLU(), nn.Conv2d(3, 5, 3), nn.Flatten()
+    model = nn.Sequential(*features, nn.Dropout(0.3), nn.Linear(20, 3))
     optimizer = optim.AdamW(model.parameters(), lr=0.02)
     settings = {
         "val": (IMAGES[:8], LABELS[:8]),

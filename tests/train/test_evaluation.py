@@ -61,6 +61,13 @@ def test_errors_and_metrics_of_ones_own(batch_size):
     )
 
 
+def test_a_compiled_module_and_a_metric_that_reads_values():
+    metrics = {"mean": lambda output, _: output.numpy().astype(float).mean()}
+    model = rushlight.compile(nn.Identity())
+    result = evaluate(model, F.mse_loss, (SCORES, SCORES), metrics=metrics, batch_size=3, compile=False)
+    assert result["mean"] == pytest.approx(SCORES.astype(float).mean())
+
+
 def test_accuracy_follows_the_kind_of_loss():
     data = np.array([[-1.0], [0.2], [3.0], [-0.1]]), np.array([[0.0], [1.0], [0.0], [0.0]])
     assert evaluate(nn.Identity(), nn.BCEWithLogitsLoss(), data, metrics=["accuracy"])["accuracy"] == 0.75

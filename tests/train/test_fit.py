@@ -297,6 +297,8 @@ def test_no_progress_is_silent(capsys):
         ({"train": iter([(X, Y)]), "epochs": 2}, TypeError, "iterator"),
         ({"train": [(X, Y)], "batch_size": 2}, ValueError, "already in batches"),
         ({"train": DataLoader(range(3), 4, drop_last=True)}, ValueError, "no batches"),
+        ({"train": [*zip(X, Y)]}, TypeError, "list of examples"),
+        ({"metrics": {"read": lambda a, b: a.sum().item()}}, RuntimeError, "compile=False"),
         ({"loss": nn.CrossEntropyLoss}, TypeError, "The loss must"),
         ({"loss": nn.CrossEntropyLoss(reduction="sum")}, ValueError, "reduction='sum'"),
         ({"optimizer": optim.SGD([nn.Parameter(rushlight.ones(1))], lr=1)}, ValueError, "another model"),

@@ -49,6 +49,20 @@ def test_bad_target():
     assert "field 1 of the batch holds inf at index [2, 0]" in fail(y=np.inf)
 
 
+def test_data_in_memory_are_named_by_their_own_row():
+    x = np.ones((10, 3))
+    x[7, 1] = np.nan
+    with pytest.raises(NonFiniteError, match=r"field 0 of the data holds nan at index \[7, 1\]"):
+        fit(nn.Linear(3, 3), F.mse_loss, (x, np.ones((10, 3))), batch_size=5, progress=False)
+
+
+def test_a_loss_that_checks_its_range_does_not_hide_the_origin():
+    def loss(output, target):
+        return F.binary_cross_entropy(output.sigmoid(), target.sigmoid())
+
+    assert "the output of Apply '1'" in fail(Apply(lambda x: (100 - x.abs()).log()), loss, x=1e5)
+
+
 def test_the_first_module_is_named():
     layer = nn.Sequential(nn.Identity(), Apply(lambda x: (x.abs()).exp()), nn.Identity())
     assert "the output of Apply '1.1', which holds inf" in fail(layer, x=1e5)

@@ -19,9 +19,12 @@ from rushlight.graph.dtypes import float32, uint8
 from rushlight.graph.indexing import GATHER
 from rushlight.graph.node import ShapeError
 from rushlight.nn import Module
+from rushlight.nn.functional import pad
 
 Pair = int | Sequence[int]
 HEIGHT, WIDTH = 2, 3
+PADDING_MODES = {"constant": "constant", "edge": "replicate", "reflect": "reflect"}  # torchvision's names for pad's
+FEW_SHIFTS = 9  # a gather along a row moves single elements; a choice among shifted rows moves whole vectors
 
 
 def _pair(name: str, value: Pair, least: int = 1) -> tuple[int, int]:
@@ -68,7 +71,7 @@ class RandomCrop(Module):
 
     def __init__(self, size: Pair, padding: Pair = 0, *, fill: float = 0, padding_mode: str = "constant") -> None:
         super().__init__()
-        if padding_mode not in ("constant", "edge", "reflect"):
+        if padding_mode not in PADDING_MODES:
             raise ValueError(f"padding_mode must be 'constant', 'edge' or 'reflect', not {padding_mode!r}.")
         if fill and padding_mode != "constant":
             raise ValueError(f"fill has no use with padding_mode={padding_mode!r}.")
@@ -79,25 +82,29 @@ class RandomCrop(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         _check_images(self, x)
-        inside = []
-        for axis, size, padding in zip((HEIGHT, WIDTH), self.size, self.padding[::-1]):
-            length = x._shape[axis]
-            slack = length + 2 * padding - size
-            if slack < 0 or not length or (self.padding_mode == "reflect" and padding >= length):
-                raise ShapeError(
-                    f"Cannot crop {self.size} from images of shape {x._shape} "
-                    f"with {self.padding_mode} padding of {self.padding}."
-                )
-            if size == length and not (self.training and slack):
-                continue
-            start = randint(slack + 1, _for_each(x)) if self.training else slack // 2
-            source = _positions(size, axis) + (start - padding)
-            if self.padding_mode == "reflect":
-                source = length - 1 - (length - 1 - source.abs()).abs()
-            elif padding and self.padding_mode == "constant":
-                inside.append((source >= 0) & (source < length))
-            x = record(GATHER, (x, source.clamp(0, length - 1)), axis)
-        return where(inside[0] & inside[-1], x, _checked_fill(self.fill, x)) if inside else x
+        (across, down), shape = self.padding, x._shape
+        if any(size > length + 2 * extra for size, length, extra in zip(self.size, shape[2:], (down, across))):
+            raise ShapeError(f"Cannot crop {self.size} from images of shape {shape} with padding of {self.padding}.")
+        if not self.training and self.size == shape[2:]:
+            return x
+        if across or down:
+            x = pad(x, (across, across, down, down), PADDING_MODES[self.padding_mode], _checked_fill(self.fill, x))
+        for axis, size in zip((HEIGHT, WIDTH), self.size):
+            x = _random_window(x, axis, size) if self.training else x.narrow(axis, (x._shape[axis] - size) // 2, size)
+        return x
+
+
+def _random_window(x: Tensor, axis: int, size: int) -> Tensor:
+    choices = x._shape[axis] - size + 1
+    if choices == 1:
+        return x
+    start = randint(choices, _for_each(x))
+    if axis == HEIGHT or choices > FEW_SHIFTS:
+        return record(GATHER, (x, _positions(size, axis) + start), axis)
+    window = x.narrow(axis, 0, size)
+    for shift in range(1, choices):
+        window = where(start == shift, x.narrow(axis, shift, size), window)
+    return window
 
 
 class _RandomFlip(Module):

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from rushlight.core import from_numpy, no_grad, trees
-from rushlight.core.compile import compile as compiled
 from rushlight.core.evaluation import settle
 from rushlight.core.tensor import Tensor
 from rushlight.graph.node import ShapeError
 from rushlight.nn import Module
 from rushlight.train.metrics import Loss, Metrics, Sums, named_metrics
-from rushlight.train.objective import Objective, Transform, in_mode, pipeline
+from rushlight.train.objective import Objective, Transform, compiled, in_mode, pipeline, plain_module
 from rushlight.train.progress import Reporter, reporter
 from rushlight.train.randomness import random_state_kept
 from rushlight.train.sources import Data, Source, is_arrays, source_of
@@ -78,6 +77,7 @@ def evaluate(
 
     The arguments are those of `fit`, with `transform` in the part that its `augment` plays during validation.
     """
+    model = plain_module(model)
     objective = Objective(model, loss, named_metrics(metrics), _fixed(transform))
     evaluator = Evaluator(objective, source_of(data, "data", model, batch_size), compile)
     with _shown(progress, "evaluating", evaluator.source) as shown:
@@ -106,6 +106,7 @@ def predict(
     `labelled` says whether each batch ends in a target, which is left out. By default tensors and arrays are all
     inputs, and the batches of a data set or loader end in a target if they have several fields.
     """
+    model = plain_module(model)
     source, prepare = source_of(data, "data", model, batch_size), pipeline(_fixed(transform))
     drops_last = not is_arrays(data) if labelled is None else labelled
 

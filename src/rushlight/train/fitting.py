@@ -16,7 +16,7 @@ from rushlight.train.checkpoint import CheckpointFolder
 from rushlight.train.evaluation import Evaluator
 from rushlight.train.history import History, Record
 from rushlight.train.metrics import Loss, Metrics, named_metrics
-from rushlight.train.objective import Objective
+from rushlight.train.objective import Objective, plain_module
 from rushlight.train.progress import reporter
 from rushlight.train.run import Run
 from rushlight.train.schedule import Schedule
@@ -95,6 +95,7 @@ def fit(
         raise ValueError("resume and checkpoint_every need a folder: pass checkpoint=FOLDER.")
     if val is None and val_batch_size is not None:
         raise ValueError("val_batch_size was given without val.")
+    model = plain_module(model)
     objective = Objective(model, loss, named_metrics(metrics), augment)
     source = source_of(train, "train", model, batch_size, shuffle)
     evaluator = None

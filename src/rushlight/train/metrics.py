@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from rushlight.core import where, zeros
+from rushlight.core import tensor, where, zeros
 from rushlight.core.tensor import Tensor
 from rushlight.core.trace import untraced
 from rushlight.graph.dtypes import float64
@@ -55,6 +55,8 @@ def measured(name: str, result: Any, calls: list[LossCall], examples: int) -> Me
     """What a loss or metric returned, with its weight. `calls` are the built-in losses that it used."""
     if isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Tensor):
         return Measured(result[0], result[1].detach().sum() if isinstance(result[1], Tensor) else result[1])
+    if isinstance(result, float):  # from code that read the tensors
+        result = tensor(result, dtype=float64)
     if not isinstance(result, Tensor):
         raise TypeError(f"{name} must return a tensor or a pair (total, weight), not {type(result).__name__}.")
     if result._shape:
@@ -163,13 +165,13 @@ class Sums:
         }
 
     def clear(self) -> None:
-        for tensor in (*self.totals.values(), *self.weights.values()):
-            tensor.zero_()
+        for running in (*self.totals.values(), *self.weights.values()):
+            running.zero_()
 
     def state_dict(self) -> dict[str, Any]:
         return {"totals": self.totals, "weights": self.weights}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for part, tensors in self.state_dict().items():
-            for name, tensor in tensors.items():
-                tensor.copy_(state[part][name])
+            for name, running in tensors.items():
+                running.copy_(state[part][name])

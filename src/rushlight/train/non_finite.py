@@ -37,14 +37,15 @@ def buffers_restored(model: Module, *, always: bool) -> Iterator[None]:
             settle()
 
 
-def _flaw(tree: Any) -> str | None:
-    """The first value in a tree of tensors that is not finite, and where it is."""
+def _flaw(tree: Any, rows: list[int] | None = None) -> str | None:
+    """The first value in a tree of tensors that is not finite, and where it is. `rows` renumbers the first axis."""
     tensors: list[Tensor] = []
     trees.flatten(tree, tensors)
     for tensor in tensors:
         if tensor.dtype.is_floating_point and not (finite := np.isfinite(array := tensor._array())).all():
             index = np.unravel_index(finite.argmin(), array.shape)
-            return f"{array[index]} at index {list(map(int, index))}" if index else f"{array[index]}"
+            shown = [rows[at] if rows and not axis else int(at) for axis, at in enumerate(index)]
+            return f"{array[index]} at index {shown}" if index else f"{array[index]}"
     return None
 
 
@@ -112,11 +113,11 @@ def _backward_origin(loss: Tensor, watch: _Watch) -> str | None:
     return None
 
 
-def origin(model: Module, batch: Any, loss_of: Callable[[Any], Tensor]) -> str:
+def origin(model: Module, batch: Any, rows: list[int] | None, loss_of: Callable[[Any], Tensor]) -> str:
     """Where the first value that is not finite appears, for this batch. The model is left as it was."""
     for position, field in enumerate(batch):
-        if flaw := _flaw(field):
-            return f"the input: field {position} of the batch holds {flaw}"
+        if flaw := _flaw(field, rows):
+            return f"the input: field {position} of the {'data' if rows else 'batch'} holds {flaw}"
     for name, parameter in model.named_parameters():
         if flaw := _flaw(parameter):
             return f"the parameter {name!r}, which already held {flaw}"
@@ -125,7 +126,10 @@ def origin(model: Module, batch: Any, loss_of: Callable[[Any], Tensor]) -> str:
         for name, module in model.named_modules():
             hooks.callback(module.register_forward_pre_hook(watch.before).remove)
             hooks.callback(module.register_forward_hook(partial(watch.after, name)).remove)
-        loss = loss_of(batch)
-        if flaw := _flaw(loss):  # under a finite loss, an infinite output is only a mask
+        try:
+            flaw = _flaw(loss := loss_of(batch))
+        except RuntimeError as refusal:
+            return watch.forward or f"the loss: {str(refusal).rstrip('.')}"
+        if flaw:  # under a finite loss, an infinite output is only a mask
             return watch.forward or f"the loss, which is {flaw} although the model's output is finite"
         return watch.statistics or _backward_origin(loss, watch) or "the sum of gradients that are each finite"

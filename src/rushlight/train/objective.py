@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rushlight.core import no_grad
+from rushlight.core.compile import Compiled
 from rushlight.core.tensor import Tensor
 from rushlight.data import Compose
 from rushlight.graph.node import ShapeError
@@ -43,10 +44,30 @@ def pipeline(transform: Transform | None) -> Compose:
     return wrapped
 
 
+def plain_module(model: Any) -> Module:
+    """The loops compile whole steps, so they take a compiled module out of its wrapper."""
+    module = model.__wrapped__ if isinstance(model, Compiled) else model
+    if not isinstance(module, Module):
+        raise TypeError(f"The model must be a rushlight.nn.Module, not {type(module)}.")
+    return module
+
+
+def compiled(step: Callable[..., Any]) -> Callable[..., Any]:
+    """`compile(step)`, whose refusals say how to do without it."""
+
+    def traced(*args: Any) -> Any:
+        try:
+            return step(*args)
+        except RuntimeError as error:
+            if "inside a compiled function" in str(error):
+                error.add_note("The model, loss and metrics are compiled. Pass compile=False to run them as Python.")
+            raise
+
+    return Compiled(traced)
+
+
 class Objective:
     def __init__(self, model: Module, loss: Loss, metrics: dict[str, Metric], transform: Transform | None) -> None:
-        if not isinstance(model, Module):
-            raise TypeError(f"The model must be a rushlight.nn.Module, not {type(model)}.")
         if not callable(loss) or isinstance(loss, type):
             raise TypeError(f"The loss must be a function or a module such as nn.CrossEntropyLoss(), not {loss!r}.")
         self.model = model
@@ -61,6 +82,10 @@ class Objective:
             found = f"{len(batch)} fields" if isinstance(batch, tuple | list) else type(batch).__name__
             raise TypeError(f"A batch must be (*inputs, target{', weights' * weighted}), but got {found}.")
         first, *others, target = batch[: len(batch) - weighted]
+        if isinstance(target, int | float) or (isinstance(target, Tensor) and not target._shape):
+            raise TypeError(
+                "A batch has one number as its target. Is this a list of examples? Wrap it in a DataLoader."
+            )
         if self.transform.transforms:
             with noticing_global_draws():
                 first, target = (self.transform(first), None) if target is None else self.transform(first, target)

@@ -129,7 +129,10 @@ def source_of(
         if isinstance(data, tuple) and not all(isinstance(batch, tuple | list | Mapping) for batch in data):
             raise TypeError(f"Every field of {role} must be a tensor or array, not {[type(f).__name__ for f in data]}.")
         if batch_size is not None or shuffle:
-            raise ValueError(f"{role} is already in batches, so set its batch size and order where it is made.")
+            raise ValueError(
+                f"{role} is already in batches, as any loader or list is taken to be, so it takes no batch_size or "
+                "shuffle. Give those to a DataLoader, which also takes a list of examples."
+            )
         return Source(data, model)
     if is_arrays(data):
         data = TensorDataset(

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
+from operator import and_
 from typing import Any
 
 from rushlight.core import no_grad, zeros
-from rushlight.core.compile import compile as compiled
 from rushlight.core.evaluation import transaction
 from rushlight.core.generator import current_generator
 from rushlight.core.tensor import Tensor
@@ -18,7 +19,7 @@ from rushlight.nn.utils import clip_grad_norm_, clip_grad_value_
 from rushlight.optim import Optimizer
 from rushlight.train.metrics import Measured, Sums, divisor
 from rushlight.train.non_finite import NonFiniteError, buffers_restored, origin
-from rushlight.train.objective import Objective, in_mode
+from rushlight.train.objective import Objective, compiled, in_mode
 from rushlight.train.randomness import random_state_kept
 from rushlight.train.sources import Source
 
@@ -81,11 +82,15 @@ class Stepper:
         position = generator.position
         try:
             self._take(ticket, not self.waiting)
-        except NonFiniteError:
+        except (NonFiniteError, RuntimeError) as error:
+            # A loss that checks its own range may be the first to notice a NaN.
+            if not isinstance(error, NonFiniteError) and "but got nan" not in str(error):
+                raise
+            rows = None if self.source.rows is None else ticket.tolist()
             self._zero_grad()
             generator.position = position
             with random_state_kept():
-                place = origin(self.objective.model, self.source.fetch(ticket), self._loss_alone)
+                place = origin(self.objective.model, self.source.fetch(ticket), rows, self._loss_alone)
             raise NonFiniteError(f"It began in {place}.") from None
 
     def _loss_alone(self, batch: Any) -> Tensor:
@@ -118,16 +123,16 @@ class Stepper:
         self.optimizer.zero_grad()
         self.objective.model.zero_grad()  # which may have parameters that the optimizer leaves alone
 
-    def _backward(self, ticket: Any, first: bool, reduce: Callable[[Measured], Tensor]) -> Measured:
+    def _backward(self, ticket: Any, first: bool, scalar: Callable[[Measured], Tensor]) -> Measured:
         if first:
             self._zero_grad()
         results = self.objective(self.source.fetch(ticket), self.weighted)
-        loss = reduce(results["loss"])
+        loss = scalar(results["loss"])
         loss.backward()
         with no_grad():
             variances = [norm.running_var for norm in self.norms if norm.training and norm.running_var is not None]
-            for value in (loss, *variances, *self._gradients()):
-                require(value.isfinite(), NonFiniteError, "A value is not finite.")
+            finite = [value.isfinite().all() for value in (loss, *variances, *self._gradients())]
+            require(reduce(and_, finite), NonFiniteError, "A value is not finite.")
             self.sums.add(results)
         return results["loss"]
 
