@@ -87,6 +87,7 @@ def test_output_size_chooses_the_output_padding():
         ("nn.Conv2d(3, 4, (3, 3, 3))", ValueError, "kernel_size"),
         ("nn.Conv2d(3, 4, 3, padding=1.5)", TypeError, "1.5"),
         ("nn.Conv2d(1, 1, 1, padding=10**7)(lib.zeros(1, 1, 1, 1))", MemoryError, None),
+        ("nn.Conv2d(1, 1, 3, 1, 10**9, 10**9)(lib.zeros(1, 1, 4, 4))", MemoryError, None),
         ("F.conv1d(lib.zeros(1, 1, 4), lib.zeros(2, 1, 1), lib.zeros(3))", RuntimeError, r"\(2,\).*\(3,\)"),
         ("F.conv1d(lib.zeros(1, 2, 4), lib.zeros(3, 1, 1), groups=2)", RuntimeError, "groups"),
         ("nn.ConvTranspose1d(1, 1, 3, output_padding=1)(lib.zeros(1, 1, 4))", RuntimeError, "output_padding"),

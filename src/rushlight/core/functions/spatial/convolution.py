@@ -59,6 +59,14 @@ def _batched(shape: Shape, axes: int) -> Shape:
     return shape if len(shape) == axes + 2 else (1, *shape)
 
 
+def _fitting(geometry: Geometry) -> Geometry:
+    """Refuse a result, or a padded example, that is too large for memory even in float32."""
+    padded = [size + sum(margin) for size, margin in zip(geometry.input[2:], geometry.padding)]
+    for shape in geometry.input, geometry.output, (geometry.input[1], *padded):
+        check_fits(4 * prod(checked_shape(shape)))
+    return geometry
+
+
 @lru_cache(maxsize=4096)
 def _geometry(
     axes: int, shape: Shape, weight: Shape, stride: Sizes, padding: str | Sizes, dilation: Sizes, groups: int
@@ -68,9 +76,8 @@ def _geometry(
     stride, dilation = per_axis("stride", stride, axes), per_axis("dilation", dilation, axes)
     reach, source = reaches(weight[2:], dilation), _batched(shape, axes)
     margins = margins_for(padding, shape[-axes:], reach, stride)
-    output = checked_shape((source[0], weight[0], *window_counts(name, shape, reach, stride, margins)))
-    check_fits(4 * prod(output))
-    return Geometry(source, weight, output, stride, margins, dilation, groups)
+    output = source[0], weight[0], *window_counts(name, shape, reach, stride, margins)
+    return _fitting(Geometry(source, weight, output, stride, margins, dilation, groups))
 
 
 @lru_cache(maxsize=4096)
@@ -95,9 +102,8 @@ def _transposed_geometry(
     if min(space) < 1:
         raise ShapeError(f"{name} expects a larger input than shape {shape}: padding {padding} leaves no output.")
     output = _batched(shape, axes)
-    source = checked_shape((output[0], weight[1] * groups, *space))
-    check_fits(4 * prod(source))
-    return Geometry(source, weight, output, stride, tuple(margins), dilation, groups), tuple(zeros)
+    source = output[0], weight[1] * groups, *space
+    return _fitting(Geometry(source, weight, output, stride, tuple(margins), dilation, groups)), tuple(zeros)
 
 
 def _check_types(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
