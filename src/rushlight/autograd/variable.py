@@ -1,0 +1,20 @@
+"""The wrapper that older scripts put round tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.tensor import Tensor
+
+
+class _AnyTensor(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_AnyTensor):
+    """`Variable(x)` is a leaf that shares the values of x. Every tensor counts as an instance."""
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+        return expect_tensor(data, "A Variable's data").detach().requires_grad_(requires_grad)

@@ -1,0 +1,258 @@
+"""Saving and loading nested tensors and plain values, as safetensors with JSON. Loading a file never runs code."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import shutil
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from rushlight.core.context import forbid_tracing
+from rushlight.core.devices import Device, check_device
+from rushlight.core.functions.creation import from_numpy
+from rushlight.core.tensor import Size, Tensor
+from rushlight.graph.dtypes import DType, named
+
+FORMAT_VERSION = 1
+METADATA_KEY = "rushlight"
+
+File = str | os.PathLike[str] | IO[bytes]
+
+_NUMPY_TYPES = {"BOOL": "?", "BF16": "<u2"} | {
+    f"{kind}{bits}": f"<{kind.lower()}{bits // 8}"
+    for kind in "FIU"
+    for bits in (8, 16, 32, 64)
+    if (kind, bits) != ("F", 8)
+}
+_SEQUENCES: dict[str, Any] = {"size": Size, "tuple": tuple, "set": set}
+_MAPPINGS: dict[str, Any] = {"ordered_dict": OrderedDict, "counter": Counter, "dict": dict}
+_CONVERSION = (
+    "If you trust the file, convert it where PyTorch is installed:\n"
+    "    weights = torch.load(PATH, map_location='cpu', weights_only=True)  # or the checkpoint's entry for the model\n"
+    "    safetensors.torch.save_file({name: w.contiguous().clone() for name, w in weights.items()}, 'new.safetensors')"
+)
+
+
+class UnreadableFile(RuntimeError, ValueError):
+    """A file is damaged, or in a format that `load` does not read."""
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    """Give `path` this content, durably. After a crash or a full disk it holds the old content or all of the new."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must not be replaced by a file
+        Path(path).write_bytes(content)
+        return
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, temporary)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except OSError as error:
+        error.filename, error.filename2 = os.fspath(path), None
+        raise
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+    with contextlib.suppress(OSError):  # Windows and some file systems cannot open or sync a folder
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+class _Encoder:
+    """Turns a value into JSON, in which an object is always {tag: content}, and sets its arrays aside."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.open: set[int] = set()
+
+    def encode(self, value: Any, path: tuple[Any, ...]) -> Any:
+        if isinstance(value, Tensor):
+            return {"trainable" if value.requires_grad else "tensor": self._stored(value._array(), path)}
+        if isinstance(value, np.ndarray) and value.dtype.newbyteorder("<") in map(np.dtype, _NUMPY_TYPES.values()):
+            return {"array": self._stored(value, path)}
+        if isinstance(value, np.bool_ | np.integer | np.floating):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": repr(value)}
+        if value is None or isinstance(value, int | float | str):
+            return value
+        if isinstance(value, bytes):
+            return {"bytes": value.hex()}
+        if isinstance(value, DType):
+            return {"dtype": value.name}
+        if isinstance(value, Device):
+            return {"device": str(value)}
+        if not isinstance(value, list | tuple | set | Mapping):
+            raise TypeError(_refusal(value, path))
+        if id(value) in self.open:
+            raise ValueError(f"Cannot save a {type(value).__name__} that contains itself{_place(path)}.")
+        self.open.add(id(value))
+        encoded = self._container(value, path)
+        self.open.remove(id(value))
+        return encoded
+
+    def _container(self, value: Any, path: tuple[Any, ...]) -> Any:
+        if isinstance(value, Mapping):
+            tag = next((tag for tag, kind in _MAPPINGS.items() if isinstance(value, kind)), "dict")
+            return {tag: [[self.encode(key, path), self.encode(item, (*path, key))] for key, item in value.items()]}
+        items = [self.encode(item, (*path, position)) for position, item in enumerate(value)]
+        return next(({tag: items} for tag, kind in _SEQUENCES.items() if isinstance(value, kind)), items)
+
+    def _stored(self, array: np.ndarray, path: tuple[Any, ...]) -> str:
+        name = "/".join(map(str, path)) if path else "tensor"
+        while name in self.arrays or name == "__metadata__":
+            name += "'"
+        # safetensors writes an array's memory as it lies, which would scramble a transposed one.
+        self.arrays[name] = np.asarray(array, order="C")
+        return name
+
+
+def _place(path: tuple[Any, ...]) -> str:
+    return f" at {''.join(f'[{key!r}]' for key in path)}" if path else ""
+
+
+def _refusal(value: Any, path: tuple[Any, ...]) -> str:
+    what = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+    if hasattr(value, "state_dict"):
+        remedy = "Save its state_dict() instead. To load that, build the object and call its load_state_dict()."
+    else:
+        remedy = "Convert it to tensors, numeric arrays, numbers, strings or None, in dicts, lists or tuples."
+    return f"Cannot save {what}{_place(path)}: a file holds data, never code. {remedy}"
+
+
+def save(obj: Any, f: File) -> None:
+    """Write tensors, numbers, strings and None, nested in dicts, lists and tuples, to a path or a binary file.
+
+    A path is replaced atomically. A flat state dict becomes a safetensors file under its own keys.
+    """
+    from safetensors.numpy import save as serialize
+
+    forbid_tracing("Saving")
+    if not isinstance(f, str | os.PathLike) and not hasattr(f, "write"):
+        raise TypeError(f"save(obj, f) takes a path or a binary file second, not a {type(f).__name__}.")
+    encoder = _Encoder()
+    description = json.dumps({"version": FORMAT_VERSION, "value": encoder.encode(obj, ())}, separators=(",", ":"))
+    content = serialize(encoder.arrays, {METADATA_KEY: description})
+    if isinstance(f, str | os.PathLike):
+        write_atomically(f, content)
+    else:
+        f.write(content)
+
+
+def _check_location(map_location: Any) -> None:
+    if isinstance(map_location, Mapping):
+        check_device(map_location.get("cpu"))
+    elif not callable(map_location):
+        check_device(map_location)
+
+
+def _header(content: bytes) -> dict[str, Any]:
+    """The file's JSON header. Raises ValueError, worded to follow the file's name, if it has none or is cut short."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    # A header's length can begin with the bytes of any signature, so the brace is looked for first.
+    if content[8:9] != b"{" or end > 2**32:
+        if content.startswith(b"PK\x03\x04"):
+            raise ValueError(f"is a zip archive, as PyTorch writes, whose pickle could run code. {_CONVERSION}")
+        if content[:1] == b"\x80" and content[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
+            raise ValueError(f"is a pickle, which could run code when loaded. {_CONVERSION}")
+        if len(content) > 8:
+            raise ValueError(f"is not a safetensors file: it begins with {content[:24]!r}.")
+    if len(content) < max(end, 9):
+        raise ValueError(f"is truncated: it ends after {len(content):,} bytes, inside its header.")
+    try:
+        header = json.loads(content[8:end])
+        size = end + max(
+            (entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__"), default=0
+        )
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
+        raise ValueError(f"has a damaged header: {error}") from None
+    if len(content) < size:
+        raise ValueError(f"is truncated: it has {len(content):,} of {size:,} bytes.")
+    return header
+
+
+def _arrays(content: bytes) -> dict[str, np.ndarray]:
+    from safetensors import SafetensorError, deserialize
+
+    try:
+        entries = deserialize(content)
+    except SafetensorError as error:
+        raise ValueError(f"is damaged: {error}") from None
+    arrays = {}
+    for name, entry in entries:
+        if entry["dtype"] not in _NUMPY_TYPES:
+            raise ValueError(f"holds {name!r} as {entry['dtype']}, a type that Rushlight does not have.")
+        array = np.frombuffer(entry["data"], _NUMPY_TYPES[entry["dtype"]])
+        if entry["dtype"] == "BF16":  # the upper half of a float32
+            array = (array.astype(np.uint32) << 16).view(np.float32)
+        arrays[name] = array.reshape(entry["shape"])
+    return arrays
+
+
+def _decoded(value: Any, leaves: Mapping[str, Callable[[Any], Any]]) -> Any:
+    if isinstance(value, list):
+        return [_decoded(item, leaves) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    if tag in _MAPPINGS:
+        return _MAPPINGS[tag](dict(_decoded(content, leaves)))
+    return _SEQUENCES[tag](_decoded(content, leaves)) if tag in _SEQUENCES else leaves[tag](content)
+
+
+def _rebuilt(content: bytes) -> Any:
+    header = _header(content)
+    arrays = _arrays(content)
+    metadata = header.pop("__metadata__", None) or {}
+    leaves: dict[str, Callable[[Any], Any]] = {
+        "tensor": lambda name: from_numpy(arrays[name]),
+        "trainable": lambda name: from_numpy(arrays[name]).requires_grad_(),
+        "array": arrays.__getitem__,
+        "float": float,
+        "bytes": bytes.fromhex,
+        "dtype": named,
+        "device": Device,
+    }
+    try:
+        if METADATA_KEY not in metadata:
+            return {name: from_numpy(arrays[name]) for name in header}
+        description = json.loads(metadata[METADATA_KEY])
+        if (version := description["version"]) <= FORMAT_VERSION:
+            return _decoded(description["value"], leaves)
+    except (ValueError, TypeError, LookupError, RuntimeError) as error:
+        raise ValueError(f"has contents that cannot be rebuilt ({type(error).__name__}: {error})") from None
+    raise ValueError(f"has format version {version}, and this Rushlight reads up to {FORMAT_VERSION}. Upgrade it.")
+
+
+def load(f: File, map_location: Any = None, *, weights_only: bool | None = None) -> Any:
+    """Read what `save` wrote, or any safetensors file as a dict. float16 and bfloat16 become float32.
+
+    Tensors are on the CPU, and `map_location` may name no other device. No value of `weights_only` admits a pickle.
+    """
+    forbid_tracing("Loading")
+    _check_location(map_location)
+    if isinstance(f, str | os.PathLike):
+        name, content = os.fspath(f), Path(f).read_bytes()
+    elif hasattr(f, "read") and isinstance(f.read(0), bytes):
+        name, content = getattr(f, "name", "The file"), f.read()
+    else:
+        raise TypeError(f"load() takes a path or a file opened with 'rb', not a {type(f).__name__}.")
+    try:
+        return _rebuilt(content)
+    except ValueError as error:
+        raise UnreadableFile(f"{name} {error}") from None

@@ -1,0 +1,110 @@
+"""Bounds on the size of gradients. Nothing here reads a value, so all of it can run in a compiled step."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from functools import reduce
+from types import GeneratorType
+
+from rushlight.core.evaluation import settle
+from rushlight.core.functions.creation import full, zeros
+from rushlight.core.fused import fused
+from rushlight.core.grad_mode import no_grad
+from rushlight.core.tensor import Tensor
+from rushlight.core.trace import require
+from rushlight.graph.dtypes import float64, promote
+from rushlight.nn.utils.parameters import Tensors, listed
+
+
+def _grads(parameters: Tensors) -> list[Tensor]:
+    tensors = listed(parameters)
+    if not tensors and isinstance(parameters, GeneratorType):
+        warnings.warn("Nothing is clipped: the generator of parameters is empty, or was used before.", stacklevel=5)
+    return [grad for tensor in tensors if (grad := tensor.grad) is not None]
+
+
+def _bound(name: str, value: float | Tensor) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.reshape(()).double()
+    if not value >= 0:
+        raise ValueError(f"{name} must be at least 0, not {value}.")
+    return full((), value, dtype=float64)
+
+
+@fused
+def _norm(tensors: list[Tensor], order: float) -> Tensor:
+    """In float64, where no square of a float32 overflows. Other powers are taken relative to the largest element."""
+    sizes = [tensor.double().abs() for tensor in tensors if tensor.numel()] or [zeros((), dtype=float64)]
+    if order in (1, 2) and all(tensor.dtype is not float64 for tensor in tensors):
+        return reduce(Tensor.add, [(size**order).sum() for size in sizes]) ** (1 / order)
+    largest = reduce(Tensor.maximum, [size.amax() for size in sizes])
+    if order == math.inf:
+        return largest
+    unit = largest.where((largest > 0) & (largest < math.inf), 1.0)
+    return unit * reduce(Tensor.add, [((size / unit) ** order).sum() for size in sizes]) ** (1 / order)
+
+
+def _checked_norm(tensors: list[Tensor], norm_type: float | str, error_if_nonfinite: bool) -> Tensor:
+    if not float(norm_type) > 0:
+        raise ValueError(f"norm_type must be above 0, or 'inf', not {norm_type}.")
+    norm = _norm(tensors, float(norm_type))
+    if error_if_nonfinite:
+        require(norm.isfinite(), RuntimeError, "The total norm is non-finite ({}), so it cannot be clipped.", norm)
+        settle()
+    return norm
+
+
+def _narrowed(norm: Tensor, tensors: list[Tensor]) -> Tensor:
+    return norm.to(reduce(promote, {tensor.dtype for tensor in tensors})) if tensors else zeros(())
+
+
+@fused
+def _shrink(grads: list[Tensor], limit: Tensor, norm: Tensor) -> None:
+    factor = (limit / (norm + 1e-6)).clamp(max=1.0)
+    for grad in grads:
+        grad.copy_(grad.double() * factor)  # the factor for a huge gradient is too small for float32
+
+
+@fused
+def _clamp(grads: list[Tensor], limit: Tensor) -> None:
+    for grad in grads:
+        grad.copy_(grad.minimum(limit).maximum(-limit))
+
+
+@no_grad()
+def get_total_norm(
+    tensors: Tensors, norm_type: float | str = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
+) -> Tensor:
+    """The norm of the tensors, taken as one vector."""
+    values = listed(tensors)
+    return _narrowed(_checked_norm(values, norm_type, error_if_nonfinite), values)
+
+
+@no_grad()
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float | Tensor, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """Scale gradients whose norm is `total_norm`, so that it is at most `max_norm`."""
+    _shrink(_grads(parameters), _bound("max_norm", max_norm), total_norm.double())
+
+
+@no_grad()
+def clip_grad_norm_(
+    parameters: Tensors,
+    max_norm: float | Tensor,
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Scale all gradients by one factor, so that their joint norm is at most `max_norm`. Returns the norm before."""
+    grads, limit = _grads(parameters), _bound("max_norm", max_norm)
+    norm = _checked_norm(grads, norm_type, error_if_nonfinite)
+    _shrink(grads, limit, norm)
+    return _narrowed(norm, grads)
+
+
+@no_grad()
+def clip_grad_value_(parameters: Tensors, clip_value: float | Tensor, foreach: bool | None = None) -> None:
+    """Clamp each element of the gradients to [-clip_value, clip_value]."""
+    _clamp(_grads(parameters), _bound("clip_value", clip_value))

@@ -1,0 +1,105 @@
+"""Between lists of sequences, padded batches and packed ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rushlight.core import Tensor, cat, stack
+from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.trace import is_tracing, require
+from rushlight.graph.node import ShapeError
+from rushlight.nn.utils.packed import (
+    Lengths,
+    PackedSequence,
+    invert_permutation,
+    pack_padded_sequence,
+    padded_with,
+    reordered,
+)
+
+__all__ = [
+    "PackedSequence",
+    "invert_permutation",
+    "pack_padded_sequence",
+    "pack_sequence",
+    "pad_packed_sequence",
+    "pad_sequence",
+    "unpack_sequence",
+    "unpad_sequence",
+]
+
+
+def _stretched(x: Tensor, steps: int, value: float, side: str = "right") -> Tensor:
+    if len(x) >= steps:
+        return x[:steps]
+    padding = x.new_full((steps - len(x), *x._shape[1:]), value)
+    return cat([x, padding] if side == "right" else [padding, x])
+
+
+def _steps_to_keep(sequence: PackedSequence, total_length: int | None) -> int:
+    longest = sequence.sorted_lengths[0]
+    if total_length is not None:
+        message = f"total_length={total_length} is less than the longest sequence, which has {{}} steps."
+        if not is_tracing() and int(longest) > total_length:
+            raise ValueError(message.format(int(longest)))
+        require(longest <= total_length, ValueError, message, longest)
+        return total_length
+    if not is_tracing():
+        return int(longest)
+    steps = len(sequence.sorted_rows)
+    message = (
+        f"The longest sequence has {{}} of {steps} steps, but inside a compiled function the shape that "
+        f"pad_packed_sequence gives cannot follow the lengths. Pass total_length={steps}."
+    )
+    require(longest == steps, RuntimeError, message, longest)
+    return steps
+
+
+def pad_packed_sequence(
+    sequence: PackedSequence, batch_first: bool = False, padding_value: float = 0.0, total_length: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """The padded batch (time, batch, ...) and its lengths, in their first order.
+
+    It is as long as its longest sequence, or `total_length`. A compiled function needs `total_length` unless the
+    longest sequence fills the batch that was packed.
+    """
+    if not isinstance(sequence, PackedSequence):
+        raise TypeError(f"pad_packed_sequence takes a PackedSequence, not {type(sequence).__name__}.")
+    order, lengths = sequence.unsorted_indices, sequence.sorted_lengths
+    rows = _stretched(sequence.sorted_rows, _steps_to_keep(sequence, total_length), padding_value)
+    rows = reordered(padded_with(padding_value, rows, lengths, 0), order)
+    return rows.transpose(0, 1) if batch_first else rows, lengths.clone() if order is None else lengths[order]
+
+
+def pad_sequence(
+    sequences: Tensor | Sequence[Tensor],
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    padding_side: str = "right",
+) -> Tensor:
+    """Sequences (length, ...) as one batch (time, batch, ...), as long as the longest."""
+    if padding_side not in ("left", "right"):
+        raise ShapeError(f"padding_side must be 'left' or 'right', not {padding_side!r}.")
+    rows = [expect_tensor(each, "A sequence") for each in sequences]
+    if not rows or any(not row._shape or row._shape[1:] != rows[0]._shape[1:] for row in rows):
+        shapes = sorted({row._shape for row in rows})
+        raise ShapeError(f"pad_sequence needs sequences that differ only in their first size, but got {shapes}.")
+    steps, dtype = max(map(len, rows)), rows[0].dtype
+    return stack([_stretched(row.to(dtype), steps, padding_value, padding_side) for row in rows], int(not batch_first))
+
+
+def unpad_sequence(padded_sequences: Tensor, lengths: Lengths, batch_first: bool = False) -> list[Tensor]:
+    """Each sequence of a padded batch, cut to its length. The lengths are read."""
+    rows = padded_sequences.unbind(int(not batch_first))
+    counts = lengths.tolist() if isinstance(lengths, Tensor) else [int(length) for length in lengths]
+    if len(counts) != len(rows) or any(not 0 <= count <= len(row) for count, row in zip(counts, rows)):
+        raise ShapeError(f"The lengths {counts} do not fit a batch of shape {padded_sequences._shape}.")
+    return [row[:count] for row, count in zip(rows, counts)]
+
+
+def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    return pack_padded_sequence(pad_sequence(sequences), [len(each) for each in sequences], False, enforce_sorted)
+
+
+def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    return unpad_sequence(*pad_packed_sequence(packed_sequences))
