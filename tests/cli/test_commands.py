@@ -107,6 +107,12 @@ def test_bad_input_ends_in_one_message(line, message):
     assert re.fullmatch(f"Error: .*{message}.*\n", result.stderr)
 
 
+def test_a_bad_thread_count_ends_in_one_message():
+    result = process(TRAIN, RUSHLIGHT_THREADS="many")
+    assert result.returncode == 1
+    assert re.fullmatch("Error: RUSHLIGHT_THREADS must be .*'many'.*\n", result.stderr)
+
+
 def test_a_warning_is_one_line():
     command(TRAIN)
     images, labels = banded(33)

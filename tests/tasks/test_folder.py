@@ -136,6 +136,7 @@ def test_resuming_a_finished_run_changes_nothing(copied, data, trained):
     ("change", "message"),
     [
         ({"version": 2}, "run format 2.*Upgrade"),
+        ({"version": "1"}, "damaged: its version is '1'"),
         ({"task": "video"}, "task 'video'"),
         ({"scaling": {}}, "run.json is damaged.*no entry 'mean'"),
         ({"architecture": {"name": "os.system"}}, "run.json.*no model 'os.system'"),

@@ -40,10 +40,15 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 @contextmanager
 def reported(interrupted: str = "Interrupted.") -> Iterator[None]:
     """End with a message where the input or the machine is at fault. A fault of Rushlight's keeps its traceback."""
+    from rushlight.backends.cpu import get_num_threads
     from rushlight.data.idx import IdxError
     from rushlight.tasks import TaskError
     from rushlight.train import CheckpointError, NonFiniteError
 
+    try:
+        get_num_threads()  # reads RUSHLIGHT_THREADS, which would otherwise fail in the middle of something else
+    except ValueError as error:
+        _fail(f"Error: {error}")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

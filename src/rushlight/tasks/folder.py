@@ -45,7 +45,9 @@ class RunFolder:
             raise TaskError(f"{self.file} is damaged: {error}.") from None
         if not isinstance(description, dict) or description.get("format") != FORMAT:
             raise TaskError(f"{self.file} does not describe a Rushlight run.")
-        if (version := description.get("version")) not in range(1, VERSION + 1):
+        if not isinstance(version := description.get("version"), int):
+            raise TaskError(f"{self.file} is damaged: its version is {version!r}, not a whole number.")
+        if version > VERSION:
             raise TaskError(
                 f"{self.file} has run format {version!r}, but this Rushlight reads formats up to {VERSION}. "
                 "Upgrade Rushlight."
