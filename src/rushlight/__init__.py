@@ -17,7 +17,8 @@ from rushlight.core.namespace import *  # noqa: F403
 from rushlight.graph import dtypes as _dtypes
 
 if _TYPE_CHECKING:
-    from rushlight import autograd, data, models, nn, optim, tasks, train, utils
+    from rushlight import accelerator, amp, autograd, data, models, nn, optim, tasks, testing, train, utils
+    from rushlight.amp import autocast
     from rushlight.core.compile import compile
     from rushlight.tasks import load_run
     from rushlight.train import fit
@@ -27,8 +28,8 @@ __version__ = "0.1.0"
 bool, short, int, long = _dtypes.bool_, _dtypes.int16, _dtypes.int32, _dtypes.int64
 float, double = _dtypes.float32, _dtypes.float64
 
-_PACKAGES = ("autograd", "data", "models", "nn", "optim", "tasks", "train", "utils")
-_ON_FIRST_USE = {"compile": "core.compile", "fit": "train", "load_run": "tasks"}
+_PACKAGES = ("accelerator", "amp", "testing", "autograd", "data", "models", "nn", "optim", "tasks", "train", "utils")
+_ON_FIRST_USE = {"autocast": "amp", "compile": "core.compile", "fit": "train", "load_run": "tasks"}
 
 
 def __getattr__(name: str) -> _Any:

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
+from rushlight.core.devices import accelerator_count as device_count
+from rushlight.core.devices import has_accelerator as is_available
 
-def is_available() -> bool:
-    return False
-
-
-def device_count() -> int:
-    return 0
+__all__ = ["device_count", "empty_cache", "is_available", "manual_seed", "manual_seed_all"]
 
 
 def manual_seed(seed: int) -> None:

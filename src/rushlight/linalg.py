@@ -1,16 +1,21 @@
-"""Norms of vectors and matrices."""
+"""Norms, and systems of linear equations."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-from rushlight.core import Tensor, matmul
-from rushlight.core.functions.arguments import Dims, check_floating, integers, listed_axes, operation
+import numpy as np
+
+from rushlight.core import Tensor, eye, from_numpy, matmul
+from rushlight.core.function import Function
+from rushlight.core.functions.arguments import Dims, check_floating, check_same_type, integers, listed_axes, operation
 from rushlight.core.functions.statistics import vector_norm
 from rushlight.graph.dtypes import DType
+from rushlight.graph.node import ShapeError, broadcast
 
-__all__ = ["matmul", "matrix_norm", "norm", "vector_norm"]
+__all__ = ["inv", "matmul", "matrix_norm", "norm", "solve", "vector_norm"]
 
 
 @operation
@@ -48,3 +53,41 @@ def norm(
     if len(dims) == 1 and not isinstance(ord, str):
         return vector_norm(A, ord, dims, keepdim, dtype=dtype)
     return matrix_norm(A, ord, dims, keepdim, dtype=dtype)
+
+
+class _Solve(Function):
+    """NumPy's LAPACK, on values that are read at once."""
+
+    @staticmethod
+    def forward(ctx: Any, A: Tensor, B: Tensor) -> Tensor:
+        try:
+            solution = from_numpy(np.linalg.solve(A._array(), B._array()))
+        except np.linalg.LinAlgError:
+            raise RuntimeError(f"The matrix of shape {A._shape} is singular, so it has no inverse.") from None
+        ctx.save_for_backward(A, solution)
+        return solution
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        A, solution = ctx.saved_tensors
+        adjoint = _Solve.apply(A.mT, grad)
+        return -adjoint @ solution.mT, adjoint
+
+
+@operation
+def solve(A: Tensor, B: Tensor) -> Tensor:
+    """X such that A @ X = B, for square A and vectors or matrices B."""
+    check_floating(A, "solve")
+    check_same_type(A, B, "solve")
+    is_vector = B.ndim == 1 or B._shape == A._shape[:-1]
+    columns = B.unsqueeze(-1) if is_vector else B
+    if min(A.ndim, columns.ndim) < 2 or not A._shape[-2] == A._shape[-1] == columns._shape[-2]:
+        raise ShapeError(f"A system needs square matrices with as many rows as B, but got {A._shape} and {B._shape}.")
+    batch = broadcast(A._shape[:-2], columns._shape[:-2])
+    solution = _Solve.apply(A.expand(*batch, -1, -1), columns.expand(*batch, -1, -1))
+    return solution.squeeze(-1) if is_vector else solution
+
+
+@operation
+def inv(A: Tensor) -> Tensor:
+    return solve(A, eye(A.size(-1), dtype=A.dtype).expand(*A._shape[:-2], -1, -1))

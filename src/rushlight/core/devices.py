@@ -45,6 +45,14 @@ def check_device(device: DeviceLike) -> None:
         )
 
 
+def has_accelerator() -> bool:
+    return False
+
+
+def accelerator_count() -> int:
+    return 0
+
+
 def set_flush_denormal(mode: bool) -> bool:
     """Kernels always treat denormal numbers as zero, so only True can be honoured."""
     if not mode:
@@ -54,6 +62,12 @@ def set_flush_denormal(mode: bool) -> bool:
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
     """Results repeat bit for bit in either mode."""
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Each setting names the least precision allowed. Products always have the highest."""
+    if precision not in ("highest", "high", "medium"):
+        raise RuntimeError(f"The precision must be 'highest', 'high' or 'medium', not {precision!r}.")
 
 
 class MemoryFormat(Enum):

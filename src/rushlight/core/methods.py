@@ -255,6 +255,7 @@ class Methods:
 
     argsort = sorting.argsort
     bincount = sorting.bincount
+    histc = sorting.histc
     kthvalue = sorting.kthvalue
     median = sorting.median
     mode = sorting.mode

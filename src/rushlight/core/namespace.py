@@ -6,7 +6,8 @@ from rushlight.core.tensor import Size, Tensor
 from rushlight.core import methods as _methods  # completes Tensor
 from rushlight.core.devices import (
     Device as device, MemoryFormat as memory_format, channels_last, channels_last_3d, contiguous_format,
-    preserve_format, set_flush_denormal, use_deterministic_algorithms,
+    preserve_format, set_flush_denormal, use_deterministic_algorithms, check_device as set_default_device,
+    set_float32_matmul_precision,
 )
 from rushlight.core.printing import set_printoptions
 from rushlight.graph.dtypes import DType as dtype, float32, float64, int8, int16, int32, int64, uint8
@@ -53,7 +54,7 @@ from rushlight.core.functions.shapes import (
     t, tensor_split, transpose, unbind, unflatten, unsqueeze,
 )
 from rushlight.core.functions.sorting import (
-    argsort, bincount, bucketize, isin, kthvalue, median, mode, quantile, searchsorted, sort, topk, unique,
+    argsort, bincount, bucketize, histc, isin, kthvalue, median, mode, quantile, searchsorted, sort, topk, unique,
     unique_consecutive,
 )
 from rushlight.core.functions.statistics import (
@@ -69,3 +70,10 @@ from rushlight.core.functions.sampling import (
     bernoulli, multinomial, normal, rand, rand_like, randint, randint_like, randn, randn_like, randperm,
 )
 from rushlight.core.serialization import load, save
+from rushlight.core.functions.inplace import accepts_out as _out
+
+add, sub, mul, div, pow = _out(add), _out(sub), _out(mul), _out(div), _out(pow)
+abs, exp, log, sqrt, clamp = _out(abs), _out(exp), _out(log), _out(sqrt), _out(clamp)
+sigmoid, tanh, sum, mean = _out(sigmoid), _out(tanh), _out(sum), _out(mean)
+matmul, mm, bmm, addmm = _out(matmul), _out(mm), _out(bmm), _out(addmm)
+cat, stack, gather, index_select = _out(cat), _out(stack), _out(gather), _out(index_select)

@@ -79,3 +79,9 @@ def test_masked_scatter_takes_the_source_in_order():
     result = rushlight.zeros(2, 3).masked_scatter(rushlight.tensor([True, False, True]), source)
     result.backward(rushlight.arange(6.0).view(2, 3))
     assert (result.tolist(), source.grad.tolist()) == ([[1, 0, 2], [3, 0, 4]], [0, 2, 3, 5, 0])
+
+
+@pytest.mark.parametrize(("values", "limits"), [([0, 1, 2.5, 4], ()), ([-1, 0, 3, 4, 5], (0, 4)), ([2, 2], ())])
+def test_histc_at_the_edges(values, limits):
+    ours, theirs = pair(np.float32(values))
+    assert_same(ours.histc(4, *limits), theirs.histc(4, *limits))

@@ -69,3 +69,12 @@ def test_joining_many_pieces(join, dim, source):
         x.detach().zero_()
         results.append([joined, x.grad])
     assert_same(*results)
+
+
+def test_out_writes_through_a_view_or_fills_an_empty_tensor():
+    x, target, empty = rushlight.tensor([1.0, 2.0]), rushlight.zeros(2, 2), rushlight.empty(0)
+    rushlight.mul(x, 3, out=target[1])
+    assert rushlight.cat([x, x], out=empty) is empty
+    assert (target.tolist(), empty.tolist()) == ([[0, 0], [3, 6]], [1, 2, 1, 2])
+    with pytest.raises(RuntimeError, match=r"\(2,\) to shape \(2, 2\)"):
+        rushlight.exp(x, out=target)

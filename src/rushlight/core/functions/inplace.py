@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import gc
+import typing
 from collections.abc import Callable
+from functools import wraps
 from sys import getrefcount
 from typing import Any
 
 from rushlight.core.context import context
-from rushlight.core.functions.arguments import check_broadcasts, expect_tensor
+from rushlight.core.functions.arguments import F, check_broadcasts, expect_tensor
 from rushlight.core.functions.promotion import Operand, can_cast, cast, stored
 from rushlight.core.tensor import Tensor, Viewing, record, wrap
 from rushlight.graph.node import Shape, ShapeError, constant
 from rushlight.graph.views import EXPAND, expand
+
+
+def _take(target: Tensor, result: Tensor, name: str) -> Tensor:
+    if result._shape != target._shape:
+        raise ShapeError(f"{name}() cannot write a result of shape {result._shape} to shape {target._shape}.")
+    if not can_cast(result.dtype, target.dtype):
+        raise RuntimeError(f"{name}() cannot write a result of {result.dtype} to a tensor of {target.dtype}.")
+    return target._write(cast(result, target.dtype))
 
 
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -20,16 +30,28 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     name = f"{function.__name__}_"
 
     def twin(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        result = function(input, *args, **kwargs)
-        if result._shape != input._shape:
-            raise ShapeError(f"{name}() cannot write a result of shape {result._shape} to shape {input._shape}.")
-        if not can_cast(result.dtype, input.dtype):
-            raise RuntimeError(f"{name}() cannot write a result of {result.dtype} to a tensor of {input.dtype}.")
-        return input._write(cast(result, input.dtype))
+        return _take(input, function(input, *args, **kwargs), name)
 
     twin.__name__ = twin.__qualname__ = name
     twin.__doc__ = f"`{function.__name__}`, in place."
     return twin
+
+
+def accepts_out(function: F) -> F:
+    """Let `out=` name a tensor for the result: one of its shape, or an empty one."""
+
+    @wraps(function)
+    def call(*args: Any, out: Tensor | None = None, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if out is None:
+            return result
+        if expect_tensor(result, "With out=, the result").requires_grad:
+            raise RuntimeError(f"{function.__name__}() takes no out= where a gradient is required.")
+        if 0 in expect_tensor(out, "out")._shape:
+            out.data = out.new_empty(result._shape)
+        return _take(out, result, function.__name__)
+
+    return typing.cast(F, call)
 
 
 def _successor(tensor: Tensor) -> Tensor:

@@ -194,6 +194,18 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
 
 
 @operation
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Counts in equal bins from min to max. If those are equal, the bins span the values."""
+    check_floating(input, "histc")
+    array = input._array().astype(np.float64)
+    low, high = (array.min(), array.max()) if min == max and array.size else (min, max)
+    if bins <= 0 or not (np.isfinite(high - low) and low <= high):
+        raise RuntimeError(f"histc() cannot make {bins} bins from {low} to {high}.")
+    counts, _ = np.histogram(array, bins, (low - 1, high + 1) if low == high else (low, high))
+    return wrap(from_array(counts, input.dtype))
+
+
+@operation
 def searchsorted(
     sorted_sequence: Tensor, input: Tensor | float, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:

@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+import torch
+
+import rushlight
+from tests.support import assert_close
+
+
+@pytest.mark.parametrize("shape", [None, (3,), (2, 3), (3, 4), (5, 1, 3, 2)])
+def test_solve_and_inv_with_two_derivatives(shape):
+    results = []
+    for library in rushlight, torch:
+        rng = np.random.default_rng(0)
+        a = library.tensor(rng.normal(size=(2, 3, 3)) + 3 * np.eye(3), requires_grad=True)
+        b = library.tensor(rng.normal(size=shape), requires_grad=True)
+        x = library.linalg.inv(a) if shape is None else library.linalg.solve(a, b)
+        (slope,) = library.autograd.grad(x.sin().sum(), a, create_graph=True)
+        slope.square().sum().backward()
+        results.append([x, slope, a.grad, b.grad])
+    assert_close(*results)
+
+
+@pytest.mark.parametrize(("shape", "message"), [((2, 2), "singular"), ((2, 3), "square")])
+def test_a_matrix_without_an_inverse(shape, message):
+    with pytest.raises(RuntimeError, match=message):
+        rushlight.linalg.inv(rushlight.ones(shape))
