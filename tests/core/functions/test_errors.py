@@ -25,7 +25,6 @@ MISTAKES = [
     (lambda t, x: x.view(-1, -1), "(-1, -1)"),
     (lambda t, x: x.view(-2, -3), "(-2, -3)"),
     (lambda t, x: x.view(2.0, 3), "(2.0, 3)"),
-    (lambda t, x: x.T.view(6), "reshape"),
     (lambda t, x: x.permute(0), "(2, 3)"),
     (lambda t, x: x.expand(4, 3), "(4, 3)"),
     (lambda t, x: x.expand(-1, 2, 3), "-1"),

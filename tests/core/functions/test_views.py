@@ -78,3 +78,13 @@ def test_out_writes_through_a_view_or_fills_an_empty_tensor():
     assert (target.tolist(), empty.tolist()) == ([[0, 0], [3, 6]], [1, 2, 1, 2])
     with pytest.raises(RuntimeError, match=r"\(2,\) to shape \(2, 2\)"):
         rushlight.exp(x, out=target)
+
+
+def test_view_of_a_result_that_pytorch_lays_out_like_its_operand():
+    results = []
+    for library in rushlight, torch:
+        y = library.arange(6.0).view(2, 3).t() + 1
+        flat = y.t().view(-1)
+        flat[1:3] = 0
+        results.append([y, flat, flat[2:5]])
+    assert_same(*results)

@@ -67,7 +67,7 @@ def is_contiguous(input: Tensor, memory_format: MemoryFormat = contiguous_format
 
 
 def contiguous(input: Tensor, memory_format: MemoryFormat = contiguous_format) -> Tensor:
-    """The tensor itself if `view` can give it any shape, and otherwise a copy."""
+    """The tensor itself if it is row-major, and otherwise a copy."""
     check_format(memory_format, len(input._shape))
     return input if is_contiguous(input) else clone(input)
 
@@ -84,13 +84,11 @@ def _completed(source: Shape, sizes: Shape) -> Shape:
     return shape
 
 
-def _can_view(input: Tensor, shape: Shape) -> bool:
-    return input._view is None or reshaped_strides(input._shape, input._strides(), shape) is not None
-
-
 def reshaped(input: Tensor, shape: Shape) -> Tensor:
     """`reshape`, for a shape that is known to fit."""
-    return input._viewed(RESHAPE, shape) if _can_view(input, shape) else record(RESHAPE, (input,), shape)
+    if input._view is None or reshaped_strides(input._shape, input._strides(), shape) is not None:
+        return input._viewed(RESHAPE, shape)
+    return record(RESHAPE, (input,), shape)
 
 
 @operation
@@ -100,13 +98,11 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> T
 
 
 def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
-    shape = _completed(input._shape, integers(sizes, size))
-    if not _can_view(input, shape):
-        raise RuntimeError(
-            f"A tensor of shape {input._shape} and strides {stride(input)} has no view of shape {shape}. "
-            "Use .reshape(...) instead."
-        )
-    return input._viewed(RESHAPE, shape)
+    """Always shares values, whatever the strides.
+
+    It cannot refuse where PyTorch does: there a computed tensor keeps its operand's strides, and here it has none.
+    """
+    return input._viewed(RESHAPE, _completed(input._shape, integers(sizes, size)))
 
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
