@@ -20,6 +20,8 @@ if _TYPE_CHECKING:
     from rushlight import accelerator, amp, autograd, data, models, nn, optim, tasks, testing, train, utils
     from rushlight.amp import autocast
     from rushlight.core.compile import compile
+    from rushlight.core.profiling import profile
+    from rushlight.core.scan import scan
     from rushlight.tasks import load_run
     from rushlight.train import fit
 
@@ -29,7 +31,14 @@ bool, short, int, long = _dtypes.bool_, _dtypes.int16, _dtypes.int32, _dtypes.in
 float, double = _dtypes.float32, _dtypes.float64
 
 _PACKAGES = ("accelerator", "amp", "testing", "autograd", "data", "models", "nn", "optim", "tasks", "train", "utils")
-_ON_FIRST_USE = {"autocast": "amp", "compile": "core.compile", "fit": "train", "load_run": "tasks"}
+_ON_FIRST_USE = {
+    "scan": "core.scan",
+    "profile": "core.profiling",
+    "autocast": "amp",
+    "compile": "core.compile",
+    "fit": "train",
+    "load_run": "tasks",
+}
 
 
 def __getattr__(name: str) -> _Any:

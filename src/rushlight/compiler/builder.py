@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,10 +11,12 @@ from rushlight.compiler.terms import (
     ASSEMBLE,
     CONSTANT,
     INPUT,
+    LOOP,
     MAP,
     NATIVE,
     POSITION,
     REDUCE,
+    STEP,
     VIEW,
     Kind,
     Mode,
@@ -43,11 +45,15 @@ class Builder:
         key = id(kind), attrs, shape, dtype, strides, *args
         term = self.known.get(key)
         if term is None:
-            term = self.known[key] = self._add(Term(kind, args, attrs, shape, dtype, strides))
+            term = self.known[key] = self.unique(Term(kind, args, attrs, shape, dtype, strides))
         return term
 
-    def _add(self, term: Term) -> Term:
+    def unique(self, term: Term) -> Term:
+        """Add a term that is never merged with an equal one."""
         self.terms.append(term)
+        if term.kind is not LOOP:
+            for arg in term.args:
+                term.looped |= arg.looped
         if term.kind is MAP:
             _weigh(term)
         return term
@@ -133,7 +139,7 @@ class Builder:
         strides = dense(shape, order)
         if not staged:
             return self.make(ASSEMBLE, args, tuple(pieces), shape, args[0].dtype, strides)
-        term = self._add(Term(ASSEMBLE, args, tuple(pieces), shape, args[0].dtype, strides))
+        term = self.unique(Term(ASSEMBLE, args, tuple(pieces), shape, args[0].dtype, strides))
         term.staged = True
         return term
 
@@ -145,6 +151,23 @@ class Builder:
         )
         index = views.SLICE.index(term.shape, region) if min(term.strides, default=0) < 0 else identity(term.shape)
         return self.assemble(term.shape, [self.view(term, term.shape, index)], [Piece(index)], order, staged)
+
+    def own_buffer(self, term: Term, order: Order, taken: Container[Term]) -> Term:
+        """`term`, or a copy where it cannot be stored in `order` in memory of its own."""
+        if (
+            term.kind in (INPUT, VIEW, CONSTANT, POSITION, STEP)
+            or term in taken
+            or term.strides != dense(term.shape, order)
+        ):
+            term = self.arrange(term, order, staged=True)  # staged terms are never merged with an equal one
+        term.staged = False
+        return term
+
+    def step_result(self, term: Term, order: Order, taken: Container[Term]) -> Term:
+        """The same, for what a loop writes on each turn."""
+        term = self.own_buffer(term, order, taken if term.looped else [term])
+        term.looped = True
+        return term
 
     def pad(self, term: Term, shape: Shape, region: views.Region, order: Order, staged: bool = False) -> Term:
         """`term` at `region` among zeros."""
@@ -162,7 +185,7 @@ class Builder:
         bases = [arg.base for arg in args]
         if not staged:
             return self.make(NATIVE, bases, attrs, shape, args[0].dtype, dense(shape, order))
-        term = self._add(Term(NATIVE, bases, attrs, shape, args[0].dtype, dense(shape, order)))
+        term = self.unique(Term(NATIVE, bases, attrs, shape, args[0].dtype, dense(shape, order)))
         term.staged = True
         return term
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from rushlight.compiler.builder import TRANSPOSE_FROM, Builder
+from rushlight.compiler.builder import TRANSPOSE_FROM
 from rushlight.compiler.kernels import FETCH, LITERAL, LOAD, Access, Expression, Kernel, Statement, axes_of
 from rushlight.compiler.lowering import off_axis
 from rushlight.compiler.request import Machine
@@ -14,12 +14,17 @@ from rushlight.compiler.terms import (
     CONSTANT,
     GATHER,
     INPUT,
+    LOOP,
+    MAP,
     NATIVE,
     POSITION,
     POSITIONS,
     REDUCE,
+    RESULT,
     SET,
+    STEP,
     VIEW,
+    Loop,
     Piece,
     Term,
 )
@@ -56,9 +61,11 @@ def choose_stored(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Term]:
                 term.stored = True
         _store_operands(term)
         for position, arg in enumerate(term.args):
-            use = site if not term.stored else (term, position) if term.kind is ASSEMBLE else term
+            use = site if not term.stored else (term, position) if term.kind in (ASSEMBLE, LOOP) else term
             sites[arg] = use if sites.get(arg, use) == use else MANY
-    return [term for term in terms if term.stored and term in sites and term.kind is not INPUT]
+    return [
+        term for term in terms if term.stored and term in sites and term.kind is not INPUT and term.kind is not STEP
+    ]
 
 
 def _moves(stride: int, size: int) -> bool:
@@ -86,6 +93,9 @@ def _store_operands(term: Term) -> None:
             arg.stored = True
     elif term.kind is GATHER:
         term.args[0].base.stored = True
+    elif term.kind is LOOP:
+        for arg in term.args[len(term.attrs.starts) :]:
+            arg.stored = True
     elif term.kind is ASSEMBLE:
         for arg, piece in zip(term.args, term.attrs):
             if _transposes(term, arg, piece):
@@ -144,6 +154,10 @@ class _Fuser:
         writers = self.writers[term] = []
         if term.kind is NATIVE:
             writers.append(self.add_native(term))
+        elif term.kind is LOOP:
+            writers.append(self.add_loop(term))
+        elif term.kind is RESULT:
+            writers += self.writers[term.args[0]]
         elif term.kind is ASSEMBLE:
             earlier: list[Kernel] = []
             recent: list[Kernel] = []
@@ -179,6 +193,25 @@ class _Fuser:
         kernel.writes.append(Access(term, native.write, native.mode))
         kernel.form, kernel.split, kernel.cycles = (native.form, reads), native.split, native.cycles
         kernel.alone, kernel.staged = True, term.staged
+        self.kernels.append(kernel)
+        return kernel
+
+    def add_loop(self, term: Term) -> Kernel:
+        """The loop as one kernel that uses its buffers whole, after those that write its initial states."""
+        loop: Loop = term.attrs
+        starts = []
+        for window, initial in loop.starts:
+            if initial.size:
+                write = Access(window.source, ((window.first, ()), *identity(initial.shape)))
+                starts.append(
+                    self.add_statement(Statement(write, self.value(initial, identity(initial.shape))), initial.shape)
+                )
+        whole = {Access(each, ((0, ()),) * len(each.shape)): None for each in term.args[len(loop.starts) :]}
+        kernel = Kernel(len(self.kernels), (), whole, [*starts, *self.needs(whole)])
+        buffers = dict.fromkeys(loop.windows[result].source for result, _ in loop.results)
+        kernel.writes = [Access(buffer, ((0, ()),) * len(buffer.shape)) for buffer in buffers]
+        kernel.form, kernel.alone = loop, True
+        kernel.checks = any(each.kind is MAP and each.attrs[0] is elementwise.CHECK for each in loop.terms)
         self.kernels.append(kernel)
         return kernel
 
@@ -289,18 +322,19 @@ def expressions_of(kernel: Kernel) -> tuple[dict[Expression, int], list[Expressi
     return numbers, ordered
 
 
-def fuse(builder: Builder, outputs: Sequence[Term]) -> list[Kernel]:
-    """The kernels that compute `outputs`."""
+def fuse(terms: Sequence[Term], outputs: Sequence[Term], machine: Machine) -> list[Kernel]:
+    """The kernels that compute `outputs`. Whatever `terms` use beyond themselves is stored already."""
     fuser = _Fuser()
-    for term in choose_stored(builder.terms, outputs):
+    for term in choose_stored(terms, outputs):
         fuser.add_term(term)
     kernels = [kernel for kernel in fuser.kernels if kernel.writes]
     needed = {access.buffer for kernel in kernels for access in kernel.reads if access not in kernel.writes}
     needed.update(outputs)
+    needed.update(window.source for k in kernels if isinstance(k.form, Loop) for window, _ in k.form.starts)
     for kernel in kernels:
         if kernel.form is None:
             _forward(kernel, needed)
-            _finish(kernel, builder.machine)
+            _finish(kernel, machine)
     return kernels
 
 

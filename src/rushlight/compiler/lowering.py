@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
 from rushlight.compiler.builder import Builder, is_constant, natural_order
+from rushlight.compiler.recurrence import lower_scan
 from rushlight.compiler.terms import ADD, ASSEMBLE, GATHER, MAX, MIN, POSITION, POSITIONS, SET, SUM, VIEW, Piece, Term
 from rushlight.graph import affine, elementwise, extremes, indexing, moments, node, views
 from rushlight.graph.affine import dense, identity
@@ -15,6 +17,7 @@ from rushlight.graph.dtypes import float64, int64
 from rushlight.graph.elementwise import Elementwise
 from rushlight.graph.node import Op, Shape
 from rushlight.graph.program import CALL, INPUTS, PICK, Program
+from rushlight.graph.scan import SCAN
 
 Rule = Callable[[Builder, Sequence[Term], Any], Term]
 MAX_PIECES = 256
@@ -31,6 +34,9 @@ def lower(builder: Builder, program: Program, inputs: Iterator[Term], rules: Map
         elif op is CALL:
             inner = lower(builder, attrs.program, iter(args), rules)
             terms.append([inner[line] for line in attrs.program.outputs])
+        elif op is SCAN:
+            used = [line[1] for line in program.lines[len(terms) :] if line[0] is PICK and line[2] == len(terms)]
+            terms.append(lower_scan(builder, partial(_lower_primitive, builder, rules=rules), args, attrs, used))
         elif op is PICK:
             terms.append(args[0][attrs])
         else:

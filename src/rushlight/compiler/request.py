@@ -27,3 +27,4 @@ class Machine(NamedTuple):
     registers: int  # vector registers
     l1_bytes: int
     l2_bytes: int  # for one core
+    cores: int

@@ -12,7 +12,7 @@ from math import lcm
 from rushlight.compiler.groups import Group
 from rushlight.compiler.kernels import Access, Kernel, aligned_axis, axes_of
 from rushlight.compiler.request import Machine
-from rushlight.compiler.terms import ADD, POSITION, Split, Term
+from rushlight.compiler.terms import ADD, Loop, Split, Term
 
 CHUNK_CYCLES = 3000  # less work than this is not worth a chunk of its own
 PARALLEL_CYCLES = 8000  # nor is less than this worth a second thread
@@ -27,7 +27,20 @@ class Task(Group):
     Threads claim parts, which are runs of chunks. A reduction across chunks keeps one partial result for each part.
     """
 
-    __slots__ = ("axes", "chunks", "extent", "grain", "kernels", "least", "parts", "resident", "written")
+    __slots__ = (
+        "axes",
+        "chunks",
+        "extent",
+        "grain",
+        "kernels",
+        "least",
+        "loop",
+        "idle",
+        "outside",
+        "parts",
+        "resident",
+        "written",
+    )
 
     def __init__(self, kernel: Kernel, needs: Sequence[Task] = ()) -> None:
         super().__init__(kernel.rank, needs)
@@ -35,6 +48,9 @@ class Task(Group):
         self.extent = self.grain = kernel.space[kernel.split.axis] if kernel.split else 1
         self.least = kernel.split.least if kernel.split else 1
         self.chunks = self.parts = 1
+        self.loop: Loop | None = None  # consecutive tasks of one loop are repeated together
+        self.outside: dict[Term, int | None] = {}  # the buffers that its loop uses from outside
+        self.idle: list[Kernel] | None = None  # if set, each chunk runs the whole loop, and these once its rows finish
         self.axes: dict[Term, int | None] = {}  # for each buffer, its axis that all accesses cut, if there is one
         self.resident: dict[Term, None] = {}  # buffers that every chunk uses whole
         self.written = {access.buffer for access in kernel.writes}
@@ -137,7 +153,7 @@ def _compatible(a: Task, b: Task, machine: Machine, staging: bool) -> bool:
     return together <= max(machine.l2_bytes // 2, apart * 9 // 8)
 
 
-def _join(a: Task, b: Task) -> None:
+def join(a: Task, b: Task) -> None:
     a.kernels += b.kernels
     a.least = max(a.least, b.least)
     a.resident |= b.resident
@@ -153,7 +169,7 @@ def cut(task: Task, machine: Machine) -> None:
     if task.extent == 1 or cycles < PARALLEL_CYCLES:
         return
     multiple = lcm(*[kernel.split.multiple for kernel in task.kernels if kernel.split])
-    streamed = sum(b.bytes for b in task.axes if b not in task.resident and b.kind is not POSITION)
+    streamed = sum(b.bytes for b in task.axes if b not in task.resident and not b.is_counter)
     count = 1
     while count < ENOUGH_CHUNKS or streamed > count * machine.l2_bytes // 4:
         grain = -(-task.extent // (2 * count * multiple)) * multiple
@@ -189,7 +205,7 @@ def form_tasks(kernels: Sequence[Kernel], apart: Sequence[tuple[Kernel, Kernel]]
             a, b = b, a
         if not any(task_of[other] is a for kernel in b.kernels for other in avoided.get(kernel, ())) and a.absorb(b):
             task_of.update(dict.fromkeys(b.kernels, a))
-            _join(a, b)
+            join(a, b)
 
     for staged in True, False:
         for kernel in kernels:

@@ -22,9 +22,13 @@ class Kind(Enum):
     REDUCE = auto()  # attrs: (Mode, axes)
     ASSEMBLE = auto()  # attrs: a Piece for each argument, written in order
     NATIVE = auto()  # a back end's own kernel; attrs: Native
+    LOOP = auto()  # of (initial states, what it reads from outside); attrs: Loop. It has no value of its own
+    STEP = auto()  # inside a loop, one step's slice of an outside buffer
+    RESULT = auto()  # a buffer that its argument, a loop, fills
 
 
-INPUT, CONSTANT, POSITION, VIEW, MAP, GATHER, REDUCE, ASSEMBLE, NATIVE = Kind
+INPUT, CONSTANT, POSITION, VIEW, MAP, GATHER, REDUCE, ASSEMBLE, NATIVE, LOOP, STEP, RESULT = Kind
+_OWNS_MEMORY = INPUT, REDUCE, ASSEMBLE, NATIVE, LOOP, STEP, RESULT
 
 
 class Mode(Enum):
@@ -71,10 +75,45 @@ class Native(NamedTuple):
     cycles: float
 
 
+class Window(NamedTuple):
+    """The slice of `source`, along its first axis, that a loop uses on each of its turns."""
+
+    source: Term
+    first: int
+    step: int  # for each turn
+    odd: int  # added on odd turns
+
+    def at(self, turn: int) -> int:
+        return self.first + self.step * turn + self.odd * (turn % 2)
+
+
+class Loop(NamedTuple):
+    steps: int
+    reverse: bool
+    terms: list[Term]  # those inside it
+    windows: dict[Term, Window]  # where its STEP terms and its results lie
+    results: list[tuple[Term, Term]]  # each with what to write instead for rows that have finished
+    starts: list[tuple[Window, Term]]  # the initial states
+    lengths: Term | None
+
+
 class Term:
     """A value. `strides` are its layout if stored; for a view, those of reading its base."""
 
-    __slots__ = ("args", "attrs", "cost", "dtype", "kind", "shape", "size", "sources", "staged", "stored", "strides")
+    __slots__ = (
+        "args",
+        "attrs",
+        "cost",
+        "dtype",
+        "kind",
+        "looped",
+        "shape",
+        "size",
+        "sources",
+        "staged",
+        "stored",
+        "strides",
+    )
 
     def __init__(
         self, kind: Kind, args: Sequence[Term], attrs: Any, shape: Shape, dtype: DType, strides: Strides
@@ -86,7 +125,8 @@ class Term:
         self.dtype = dtype
         self.strides = strides
         self.size = prod(shape)
-        self.stored = kind is INPUT or kind is REDUCE or kind is ASSEMBLE or kind is NATIVE
+        self.stored = kind in _OWNS_MEMORY
+        self.looped = kind is STEP  # whether it changes from one turn of a loop to the next
         self.staged = False  # made for one consumer, and best computed chunk by chunk just before it
         # Where computing it again is cheaper than storing it: the large terms which that reads, and the operations.
         self.sources: frozenset[Term] | None = None
@@ -99,6 +139,11 @@ class Term:
     @property
     def base(self) -> Term:
         return self.args[0] if self.kind is VIEW else self
+
+    @property
+    def is_counter(self) -> bool:
+        """Whether it has no memory, and is read as the offsets that it would have."""
+        return self.kind is POSITION and not self.stored
 
     @property
     def order(self) -> tuple[int, ...]:

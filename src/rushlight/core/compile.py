@@ -114,10 +114,11 @@ class Compiled:
                 _copy_changes(given, copies)
             values = [(result._read(), result._tape(), ref(result)) for result in results]
             recording = record_effects(trace, [(at, old, storage.node) for at, old, storage in arguments])
+        aliases = _restore_aliases(results, passed, tensors, trace)
         on_tape = not trace.ran_backward and any(edge is not None for _, edge, _ in values)
         del passed, arguments, copies, results
         # A tensor that outlives the call was put somewhere by Python code, which a replay would not do again.
-        if trace.reusable and not on_tape and not trace.created and _is_plain(structure):
+        if trace.reusable and not on_tape and not aliases and not trace.created and _is_plain(structure):
             replay = Replay(trace, recording, [node for node, _, _ in values], structure)
             with engine.lock:
                 self._replays[key] = [replay, *self._replays.get(key, ())][:MAX_TRACES]
@@ -130,6 +131,19 @@ class Compiled:
         return trees.unflatten(
             structure, iter([weak() if weak() is not None else wrap(node, edge) for node, edge, weak in values])
         )
+
+
+def _restore_aliases(results: list[Tensor], passed: list[Tensor], given: list[Tensor], trace: Trace) -> list[Tensor]:
+    """The results that share memory with an argument or an outside tensor, made to share it with the real one."""
+    originals = {stand_in._storage: tensor for stand_in, tensor in zip(passed, given) if stand_in is not tensor}
+    aliases = [each for each in results if each._storage in originals or each._storage not in trace.created]
+    for alias in aliases:
+        if alias._storage in originals:
+            real = originals[alias._storage].detach()
+            for move in alias._view.moves if alias._view else ():
+                real = real._viewed(*move)
+            alias._become(real, alias._edge)
+    return aliases
 
 
 def _is_plain(structure: trees.Structure) -> bool:

@@ -15,12 +15,16 @@ if TYPE_CHECKING:
     from rushlight.core.trace import Trace
 
 
+# Writes not yet computed: where, what each replaced, and whether it is a statistic that belongs to the next step.
+Journal = list[tuple["ref[Storage]", Node, bool]]
+
+
 class Context(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.trace: Trace | None = None
         self.pending: list[ref[Storage]] = []  # storages that were given a pending node
-        self.journal: list[tuple[ref[Storage], Node]] = []  # writes not yet computed, with what each replaced
+        self.journal: Journal = []
         self.checks: list[Node] = []  # conditions that must hold before anything is committed
         self.imported_bytes = 0  # data brought in since the last evaluation, which pending nodes may keep alive
         self.backwards = 0  # backward passes since the last evaluation

@@ -5,19 +5,17 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from sys import getrefcount
-from weakref import ref
 
 from rushlight.backends import cpu
 from rushlight.backends.cpu.memory import Buffer
 from rushlight.compiler.request import Replacement, Request
-from rushlight.core.context import context, forbid_tracing
+from rushlight.core.context import Journal, context, forbid_tracing
 from rushlight.core.data import owns_memory, resolved
-from rushlight.core.storage import Storage
 from rushlight.graph.node import DATA, PLACEHOLDER, Node
-from rushlight.graph.program import CALL, Program, linearise
+from rushlight.graph.program import Call, Program, linearise
 
 MAX_PENDING = 4096  # operations
 MAX_IMPORTED_BYTES = 256 * 2**20
@@ -67,7 +65,7 @@ def settle(*wanted: Node, undo_from: int | None = None) -> None:
             _forget()
             if undo_from is not None:
                 _undo(journal, undo_from)
-            _undo_failing(journal)
+            _undo_failing(journal, with_statistics=undo_from is not None)
             raise
         _forget()
 
@@ -104,23 +102,27 @@ def _forget() -> None:
     context.imported_bytes = context.backwards = 0
 
 
-def _undo(journal: list[tuple[ref[Storage], Node]], start: int) -> None:
+def _undo(journal: Journal, start: int) -> None:
     while len(journal) > start:
-        weak, old = journal.pop()
+        weak, old, _ = journal.pop()
         if (storage := weak()) is not None:
             storage.node = old
 
 
-def _undo_failing(journal: list[tuple[ref[Storage], Node]]) -> None:
-    for weak, old in reversed(journal):
-        if (storage := weak()) is not None:
-            try:
+def _undo_failing(journal: Journal, with_statistics: bool) -> None:
+    kept = set()
+    for weak, old, statistic in reversed(journal):
+        if (storage := weak()) is None or storage in kept:
+            continue
+        if not (statistic and with_statistics):
+            with suppress(Exception):
                 _compute([storage.node], [])
-            except Exception:
-                storage.node = old
+                kept.add(storage)
+        if storage not in kept:
+            storage.node = old
 
 
-def _compute(roots: list[Node], journal: Sequence[tuple[ref[Storage], Node]]) -> None:
+def _compute(roots: list[Node], journal: Journal) -> None:
     roots = [node for node in roots if node.op is not DATA]
     if not roots:
         return
@@ -137,7 +139,7 @@ def _compute(roots: list[Node], journal: Sequence[tuple[ref[Storage], Node]]) ->
         elif op is PLACEHOLDER:
             raise RuntimeError("This tensor was made inside a compiled function that failed, so it has no value.")
         elif held[number] and number not in outputs:
-            if op.is_view or op is CALL:  # these stay pending, over arguments that are kept
+            if op.is_view or isinstance(op, Call):  # these stay pending, over arguments that are kept
                 for arg in lines[number][2:]:
                     held[arg] = True
             else:
@@ -152,12 +154,10 @@ def _compute(roots: list[Node], journal: Sequence[tuple[ref[Storage], Node]]) ->
     plan.run([nodes[number].data for number in reversed(inputs)], partial(_realise, results, plan.layouts))
 
 
-def _discount(
-    journal: Sequence[tuple[ref[Storage], Node]], numbers: dict[Node, int], uses: list[int]
-) -> dict[int, int]:
+def _discount(journal: Journal, numbers: dict[Node, int], uses: list[int]) -> dict[int, int]:
     """Count the journal's references as explained, and pair each replaced input's line with its successor's."""
     written = {}
-    for weak, old in journal:
+    for weak, old, _ in journal:
         number = numbers.get(old)
         if number is not None:
             uses[number] += 1

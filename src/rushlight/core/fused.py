@@ -62,6 +62,7 @@ class Traced:
 
 class CallStep(Step):
     __slots__ = ()
+    is_built_in = True
 
     def name(self) -> str:
         return f"{self.attrs.body.name.title().replace('_', '')}Backward"
@@ -125,12 +126,14 @@ def fused(function: F) -> F:
             if len(entries) >= MAX_SIGNATURES:
                 entries.clear()
             entry = entries[signature] = _trace(function, signature, tensors)
-        edges = [tensor._edge for tensor in tensors] if context.grad_enabled else ()
+        edges = [tensor._tape() for tensor in tensors] if context.grad_enabled else ()
         values = entry.traced([tensor._read() for tensor in tensors], edges)
         for position, (node, edge) in zip(entry.written, values):
             target = tensors[position]
             if edge is None and target._view is None:
-                target._storage.write(node)
+                if context.trace is not None:
+                    context.trace.before_write(target)
+                target._storage.write(node, statistic=True)
             else:
                 target._write(wrap(node, edge))
         return trees.unflatten(entry.result, iter([wrap(*value) for value in values[len(entry.written) :]]))

@@ -28,8 +28,6 @@ def _listed(tensors: Any) -> list[Any]:
 
 
 def _edge(tensor: Tensor, role: str) -> Step:
-    if context.trace is not None:
-        context.trace.watch(tensor)
     edge = tensor._tape()
     if edge is None:
         raise RuntimeError(

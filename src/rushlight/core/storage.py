@@ -25,12 +25,12 @@ class Storage:
         trace = context.trace
         return self.node if trace is None else trace.read(self)
 
-    def write(self, node: Node) -> None:
+    def write(self, node: Node, statistic: bool = False) -> None:
         trace = context.trace
         if trace is not None:
             trace.write(self, node)
             return
         weak = ref(self)
-        context.journal.append((weak, self.node))
+        context.journal.append((weak, self.node, statistic))
         context.pending.append(weak)
         self.node = node

@@ -27,6 +27,11 @@ class Step(Saved):
         self.owner: Any = None  # a weak reference to the tensor whose .grad takes this step's gradient
         self.args = self.result = None
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its derivative follows from the graph alone, with no user's code."""
+        return not self.edges
+
     def name(self) -> str:
         return "AccumulateGrad"
 
@@ -53,6 +58,7 @@ class Step(Saved):
 class Primitive(Step):
     __slots__ = ()
     op: Op
+    is_built_in = True
 
     def name(self) -> str:
         return f"{self.op.name.title().replace('_', '')}Backward"
@@ -88,13 +94,14 @@ class Bundle(dict[int, Any]):
     """The gradients of a step with several results, by result."""
 
     def __add__(self, other: Bundle) -> Bundle:
-        return Bundle(self | other)
+        return Bundle(self | other | {key: self[key] + other[key] for key in self.keys() & other.keys()})
 
 
 class Port(Step):
     """One result of a step that has several. That step's backward receives a Bundle."""
 
     __slots__ = ()
+    is_built_in = True
 
     def __init__(self, source: Step, position: int) -> None:
         super().__init__((source,))

@@ -80,12 +80,13 @@ class Tensor(Methods):
 
     def _read(self) -> Node:
         """The current value."""
-        trace, view = context.trace, self._view
+        trace = context.trace
         if trace is not None:
-            trace.watch(self)
+            self = trace.watch(self)
             node = trace.read(self._storage)
         else:
             node = self._storage.node
+        view = self._view
         if view is None:
             return node
         if view.sliced and node.op is DATA:
@@ -111,14 +112,14 @@ class Tensor(Methods):
 
     def _viewed(self, op: View, attrs: Any) -> Tensor:
         """A view: it sees later writes to this tensor, and writes to it reach this tensor."""
+        if context.trace is not None:
+            self = context.trace.watch(self)
         view, tracked = self._view, context.grad_enabled
         base = None if not tracked else self if view is None or view.base is None else view.base
         moves = ((op, attrs),) if view is None else (*view.moves, (op, attrs))
         edge = self._tape() if tracked else None
         if edge is not None:
             edge = op(Taped(_stand_in(self), edge), attrs=attrs).edge
-        elif context.trace is not None:
-            context.trace.watch(self)
         viewing = Viewing(moves, op is SLICE or (view is not None and view.sliced), base)
         return _assemble(self._storage, viewing, edge, op.shape(self._shape, attrs), self.dtype)
 
@@ -133,6 +134,8 @@ class Tensor(Methods):
 
     def _write(self, value: Tensor) -> Self:
         """Take `value`, which has this tensor's shape and type, in place."""
+        if context.trace is not None:
+            context.trace.before_write(self)
         view = self._view
         base = self if view is None or view.base is None else view.base
         node = value._read()
@@ -171,7 +174,7 @@ class Tensor(Methods):
     def detach(self) -> Tensor:
         """The same values, shared with this tensor, off the tape."""
         if context.trace is not None:
-            context.trace.watch(self)
+            self = context.trace.watch(self)
         view = self._view and Viewing(self._view.moves, self._view.sliced, None)
         return _assemble(self._storage, view, None, self._shape, self.dtype)
 
@@ -200,6 +203,8 @@ class Tensor(Methods):
 
     def _tape(self) -> Step | None:
         """The step that made this tensor. A view's is derived again after an in-place change to its base."""
+        if context.trace is not None:
+            self = context.trace.watch(self)
         view = self._view
         if view is not None and (base := view.base) is not None and view.seen is not base._edge:
             view.seen = base._edge
@@ -208,8 +213,6 @@ class Tensor(Methods):
 
     @property
     def requires_grad(self) -> bool:
-        if context.trace is not None:
-            context.trace.watch(self)
         return self._tape() is not None
 
     @requires_grad.setter
@@ -306,13 +309,14 @@ def record(op: Op, args: Sequence[Tensor | Node], attrs: Any = None) -> Tensor:
     """Apply a primitive and put it on the tape. The caller has checked shapes and types; a Node has no gradient."""
     nodes = []
     edges: list[Step | None] = []
+    direct = context.trace is None
     for arg in args:
         if isinstance(arg, Node):
             nodes.append(arg)
             edges.append(None)
         else:
             nodes.append(arg._read())
-            edges.append(arg._edge if arg._view is None else arg._tape())
+            edges.append(arg._edge if direct and arg._view is None else arg._tape())
     shape, dtype = op.infer(nodes, attrs)
     node = Node(op, nodes, attrs, shape, dtype)
     return wrap(node, step_for(node, edges) if context.grad_enabled and any(edges) else None)

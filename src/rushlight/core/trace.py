@@ -16,15 +16,16 @@ from rushlight.core.data import fresh_number
 from rushlight.core.storage import Storage
 from rushlight.core.tape import Step
 from rushlight.core.tensor import Tensor, wrap
-from rushlight.graph.dtypes import DType, float64
+from rushlight.graph.dtypes import DType, float64, int64
 from rushlight.graph.elementwise import CHECK, Failure
-from rushlight.graph.node import PLACEHOLDER, Node, Number
+from rushlight.graph.node import PLACEHOLDER, Node, Number, Shape
 
 T = TypeVar("T")
 
 
-def placeholder(like: Tensor | Node) -> Node:
-    return PLACEHOLDER.make(like._shape if isinstance(like, Tensor) else like.shape, like.dtype)
+def placeholder(like: Tensor | Node, shape: Shape | None = None) -> Node:
+    own = like._shape if isinstance(like, Tensor) else like.shape
+    return PLACEHOLDER.make(own if shape is None else shape, like.dtype)
 
 
 class Trace:
@@ -44,11 +45,24 @@ class Trace:
         self.grads: dict[int, tuple[Tensor, Tensor | None]] = {}
         self.checks: list[Node] = []
 
-    def watch(self, tensor: Tensor) -> None:
+    def watch(self, tensor: Tensor) -> Tensor:
+        """Note that a tensor is used, and return the one to use in its place."""
         if tensor._storage not in self.created and id(tensor) not in self.watched:
             base = tensor._view and tensor._view.base
-            tensor = tensor if base is None else base
-            self.watched.setdefault(id(tensor), (tensor, tensor._edge))
+            root = tensor if base is None else base
+            self.watched.setdefault(id(root), (root, root._edge))
+        return tensor
+
+    def before_write(self, tensor: Tensor) -> None:
+        pass
+
+    def live(self, getter: Callable[[], Number], dtype: DType) -> Tensor:
+        node = fresh_number(getter(), dtype)
+        self.lives.append((placeholder(node), getter, node))
+        return wrap(self.lives[-1][0])
+
+    def random_key(self, getter: Callable[[], int]) -> Node:
+        return self.live(getter, int64)._read()
 
     def read(self, storage: Storage) -> Node:
         if storage in self.created:
@@ -110,12 +124,12 @@ def guard(getter: Callable[[], T]) -> T:
 
 def live(getter: Callable[[], Number], dtype: DType = float64) -> Tensor:
     """`getter()` as a scalar tensor. A compiled function calls the getter again each time it runs, in order."""
-    node = fresh_number(getter(), dtype)
-    if context.trace is None:
-        return wrap(node)
-    stand_in = placeholder(node)
-    context.trace.lives.append((stand_in, getter, node))
-    return wrap(stand_in)
+    return wrap(fresh_number(getter(), dtype)) if context.trace is None else context.trace.live(getter, dtype)
+
+
+def random_key(getter: Callable[[], int]) -> Node:
+    """A key for one random operation: new on each run of a compiled function, and on each step of a scan."""
+    return fresh_number(getter(), int64) if context.trace is None else context.trace.random_key(getter)
 
 
 def side_effect() -> None:

@@ -25,7 +25,14 @@ def flatten(tree: Any, tensors: list[Tensor], about: Callable[[Tensor], object] 
         return kind, None, *[flatten(item, tensors, about) for item in tree]
     if kind is dict or kind is OrderedDict:
         return kind, tuple(tree), *[flatten(item, tensors, about) for item in tree.values()]
-    return None, tree, kind  # the type keeps 1, 1.0 and True apart
+    return None, tree, repr(tree) if kind is float else kind  # 1, 1.0 and True are equal; so are 0.0 and -0.0
+
+
+def holds_only_tensors(structure: Structure) -> bool:
+    """Whether every leaf is a tensor or None."""
+    if structure[0] is None:
+        return structure[1] is None
+    return structure[0] is Tensor or all(map(holds_only_tensors, structure[2:]))
 
 
 def unflatten(structure: Structure, tensors: Iterator[Tensor]) -> Any:

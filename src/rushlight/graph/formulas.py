@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import cache
 from typing import NamedTuple
-
-import numpy as np
 
 from rushlight.graph.dtypes import DType, float32, float64, int32, int64
 from rushlight.graph.lanes import Lanes
@@ -27,7 +27,7 @@ class Format(NamedTuple):
 FORMATS = {float32: Format(int32, 23, 127, 7, 5, 6, 9), float64: Format(int64, 52, 1023, 13, 11, 11, 20)}
 LN2_HIGH = 355 / 512  # few bits, so that its product with an exponent is exact
 LN2_LOW = -2.1219444005469058e-4
-PI_LOW = 1.2246467991473532e-16  # π less its nearest float64
+PI_PARTS = math.pi, 1.2246467991473532e-16, -2.9947698097183397e-33  # each is what those before it leave of π
 
 
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -37,14 +37,26 @@ def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     return total
 
 
+@cache
+def _interpolant(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    """Coefficients over [-1, 1], by Newton's divided differences. They are exact: floats would lose five bits."""
+    middle, radius = Fraction(high + low) / 2, Fraction(high - low) / 2
+    samples = [float(middle + radius * math.cos(math.pi * (k + 0.5) / (degree + 1))) for k in range(degree + 1)]
+    points = [(Fraction(sample) - middle) / radius for sample in samples]
+    differences = [Fraction(function(sample)) for sample in samples]
+    for order in range(1, degree + 1):
+        for k in range(degree, order - 1, -1):
+            differences[k] = (differences[k] - differences[k - 1]) / (points[k] - points[k - order])
+    coefficients: list[Fraction] = []
+    for point, difference in reversed(list(zip(points, differences))):
+        coefficients = [up - point * same for up, same in zip([difference, *coefficients], [*coefficients, 0])]
+    return list(map(float, coefficients))
+
+
 def fitted(x: Lanes, function: Callable[[float], float], low: float, high: float) -> Lanes:
     """A smooth function on [low, high], by interpolation at Chebyshev points."""
-    middle, radius = (high + low) / 2, (high - low) / 2
-    chebyshev = np.polynomial.chebyshev
-    series = chebyshev.chebinterpolate(
-        np.vectorize(lambda u: function(middle + radius * u)), FORMATS[x.dtype].fitted_terms
-    )
-    return polynomial(x.fma(1 / radius, -middle / radius), chebyshev.cheb2poly(series).tolist())
+    coefficients = _interpolant(function, low, high, FORMATS[x.dtype].fitted_terms)
+    return polynomial(x.fma(2 / (high - low), -(high + low) / (high - low)), coefficients)
 
 
 def _exp_parts(x: Lanes, halved: bool) -> tuple[Lanes, Lanes]:
@@ -85,16 +97,20 @@ def sigmoid(x: Lanes) -> Lanes:
     return 1 / (exp(-x) + 1)
 
 
-def log(x: Lanes) -> Lanes:
+def _log_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """(e, m, s, rest) where x = 2^e m with m in [√½, √2), s = (m - 1) / (m + 1), and log m = 2 atanh s = 2s + rest."""
     form = FORMATS[x.dtype]
-    # x = 2^e m with m in [√½, √2), and log m = 2 atanh((m - 1) / (m + 1)).
     root = x.literal(math.sqrt(0.5)).reinterpret(form.integer)
     moved = x.reinterpret(form.integer) + (x.literal(1).reinterpret(form.integer) - root)
     e = ((moved >> form.mantissa) - form.bias).cast(int32).cast(x.dtype)
     m = ((moved & (2**form.mantissa - 1)) + root).reinterpret(x.dtype)
     s = (m - 1) / (m + 1)
-    series = polynomial(s * s, [2 / (2 * k + 1) for k in range(form.log_terms)])
-    result = e.fma(LN2_HIGH, s.fma(series, e * LN2_LOW))
+    return e, m, s, s * s * s * polynomial(s * s, [2 / (2 * k + 1) for k in range(1, form.log_terms)])
+
+
+def log(x: Lanes) -> Lanes:
+    e, _, s, rest = _log_parts(x)
+    result = e.fma(LN2_HIGH, s.fma(2, e.fma(LN2_LOW, rest)))
     return result.unless(~(x < math.inf), x).unless(x < 0, math.nan).unless(x.equals(0), -math.inf)
 
 
@@ -104,9 +120,24 @@ def log1p(x: Lanes) -> Lanes:
     return log(rounded) + correction.unless(correction.differs(correction), 0)
 
 
+def _wide_power(x: Lanes, y: Lanes) -> Lanes:
+    """x^y for x ≥ 0 in float64. The exponential magnifies the rounding of y log x, so that is carried in two parts."""
+    e, m, s, rest = _log_parts(x)
+    rounded_off = s.fma(-(m - 1), s.fma(-2, m - 1)) / (m + 1)
+    first = e.fma(LN2_HIGH, s + s)
+    second = e.fma(LN2_LOW, rounded_off.fma(2, rest))
+    high = first + second
+    low = (second - (high - first)) + ((s + s) - (first - e * LN2_HIGH))
+    exponent = y * high.unless(~(x < math.inf) | x.equals(0), log(x))
+    size = exp(exponent)
+    refined = size.fma(y.fma(low, y.fma(high, -exponent)), size)
+    return size.unless((size > 0) & (size < math.inf), refined)
+
+
 def power(x: Lanes, y: Lanes) -> Lanes:
-    size = exp(y.cast(float64) * log(abs(x).cast(float64))).cast(x.dtype)
+    wide = _wide_power(abs(x), y) if x.dtype is float64 else exp(y.cast(float64) * log(abs(x).cast(float64)))
     whole = y.compute("floor").equals(y)
+    size = wide.unless(whole & (y > 0) & x.compute("floor").equals(x), wide.compute("rint")).cast(x.dtype)
     odd = whole & (y * 0.5).compute("floor").differs(y * 0.5)
     result = size.unless(odd, size.compute("copysign", x)).unless((x < 0) & (x > -math.inf) & ~whole, math.nan)
     return result.unless(y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf)), 1)
@@ -117,7 +148,9 @@ def _sine(x: Lanes, half_turns: float) -> Lanes:
     wide = x.cast(float64)
     n = wide.fma(1 / math.pi, half_turns).compute("rint")
     turns = n - half_turns
-    r = turns.fma(-PI_LOW, turns.fma(-math.pi, wide)).clamp(-2, 2).cast(x.dtype)
+    for part in PI_PARTS:
+        wide = turns.fma(-part, wide)
+    r = wide.clamp(-2, 2).cast(x.dtype)
     terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, FORMATS[x.dtype].sine_terms + 1)]
     sine = (r * r * r).fma(polynomial(r * r, terms), r)
     return sine.unless((n * 0.5).compute("floor").differs(n * 0.5), -sine)
@@ -131,18 +164,30 @@ def cos(x: Lanes) -> Lanes:
     return _sine(x, 0.5)
 
 
+def _atan_ratio(square: float) -> float:
+    return math.atan(math.sqrt(square)) / math.sqrt(square)
+
+
 def atan(x: Lanes) -> Lanes:
     size = abs(x)
     small = size.unless(size > 1, 1 / size)
-    angle = small * fitted(small * small, lambda u: math.atan(math.sqrt(u)) / math.sqrt(u), 0, 1)
+    angle = small * fitted(small * small, _atan_ratio, 0, 1)
     return angle.unless(size > 1, math.pi / 2 - angle).compute("copysign", x)
 
 
+def _erf_ratio(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def _scaled_tail(t: float) -> float:
+    return math.erfc(1 / t - 1) * math.exp((1 / t - 1) ** 2)
+
+
 def erf(x: Lanes) -> Lanes:
-    near = x * fitted(x * x, lambda u: math.erf(math.sqrt(u)) / math.sqrt(u), 0, 1)
+    near = x * fitted(x * x, _erf_ratio, 0, 1)
     size = abs(x).clamp(1, 6)
-    scaled_tail = fitted(1 / (size + 1), lambda t: math.erfc(1 / t - 1) * math.exp((1 / t - 1) ** 2), 1 / 7, 1 / 2)
-    return (1 - exp(-size * size) * scaled_tail).compute("copysign", x).unless(abs(x) < 1, near)
+    tail = exp(-size * size) * fitted(1 / (size + 1), _scaled_tail, 1 / 7, 1 / 2)
+    return (1 - tail).compute("copysign", x).unless(abs(x) < 1, near)
 
 
 def truncate(x: Lanes) -> Lanes:

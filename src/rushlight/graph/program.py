@@ -80,3 +80,24 @@ class Pick(Op):
 
 CALL = Call("call")
 PICK = Pick("pick")
+
+
+def inline(program: Program, inputs: Iterable[Node], known: dict[object, Node]) -> list[Node]:
+    """The program's outputs as nodes over `inputs`, with calls opened. Equal nodes are made once, through `known`."""
+    given = iter(inputs)
+    values: list[Any] = []
+    for op, attrs, *lines in program.lines:
+        args = tuple([values[line] for line in lines])
+        if op in INPUTS:
+            values.append(next(given))
+        elif op is CALL:
+            values.append(inline(attrs.program, args, known))
+        elif op is PICK and isinstance(args[0], list):
+            values.append(args[0][attrs])
+        elif op.name == "identity":
+            values.append(args[0])
+        else:
+            if (op, attrs, args) not in known:
+                known[op, attrs, args] = Node(op, args, attrs, *op.infer(args, attrs))
+            values.append(known[op, attrs, args])
+    return [values[line] for line in program.outputs]

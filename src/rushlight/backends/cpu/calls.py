@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rushlight.backends.cpu import loops, transpose
+from rushlight.backends.cpu import loops, product, transpose
 from rushlight.backends.cpu.axes import Spec
 from rushlight.backends.cpu.loops import COUNT, Body, Instruction, Store
+from rushlight.backends.cpu.runner import CHUNK_STEP, OPERAND_LENGTH, TURN_STEP
 from rushlight.compiler.kernels import FETCH, LITERAL, LOAD, Access, Kernel
-from rushlight.compiler.plan import ERRORS, Place, Plan
+from rushlight.compiler.placement import ERRORS, Place, Plan
 from rushlight.compiler.request import Machine
 from rushlight.compiler.tasks import Task
-from rushlight.compiler.terms import POSITION, SET
+from rushlight.compiler.terms import SET
 from rushlight.graph import affine
 from rushlight.graph.dtypes import DType, named
 from rushlight.graph.elementwise import CHECK, Failure
+from rushlight.graph.node import Shape
 
 # Other literals are passed, because they may be a batch size or a length.
 COMPILED_LITERALS = {
@@ -29,11 +32,29 @@ COMPILED_LITERALS = {
 Checks = list[tuple[Failure, DType]]
 
 
+class Stream(NamedTuple):
+    """A stretch of memory that one chunk of a kernel goes through."""
+
+    operand: tuple[int, ...]  # as the runner takes it
+    lines: int
+
+
+def stream_of(operand: Sequence[int], space: Shape, strides: affine.Strides, itemsize: int) -> Stream | None:
+    if min(strides, default=0) < 0 or not (operand[CHUNK_STEP] or operand[TURN_STEP]):
+        return None
+    span = 1 + sum((extent - 1) * stride for extent, stride in zip(space, strides))
+    touched = prod(extent for extent, stride in zip(space, strides) if stride)
+    lines = -(-span * itemsize // product.LINE_BYTES)
+    return Stream(tuple(operand), lines) if span <= 2 * touched and lines >= 16 else None
+
+
 class Call(NamedTuple):
     spec: Spec
-    operands: list[int]  # four integers for each
+    operands: list[int]  # as the runner takes them
     integers: list[int]
     reduces: bool
+    streams: list[Stream]  # the large buffers that it goes through
+    pace: tuple[int, float]  # for a product, its tiles and its cycles
 
 
 def _body_of(kernel: Kernel, places: dict[Any, Place], checks: Checks) -> tuple[Body, list[Access], list[int]]:
@@ -46,7 +67,7 @@ def _body_of(kernel: Kernel, places: dict[Any, Place], checks: Checks) -> tuple[
         op, attrs = expression.op, expression.attrs
         if op is LOAD:
             operands.append(attrs)
-            op, attrs = COUNT if attrs.buffer.kind is POSITION and not attrs.buffer.stored else LOAD, len(operands) - 1
+            op, attrs = COUNT if attrs.buffer.is_counter else LOAD, len(operands) - 1
         elif op is FETCH:
             access, count = attrs
             operands.append(access)
@@ -102,10 +123,10 @@ def calls_for(kernel: Kernel, task: Task, plan: Plan, machine: Machine, checks: 
         start, strides = affine.locate(access.index, place.strides, len(kernel.space))
         size = access.buffer.dtype.itemsize
         step = 0 if axis is None else strides[axis] * task.grain * size if place.tile is None else place.tile
-        operands += place.slot, place.offset + start * size, step, place.part_step
+        operands += place.slot, place.offset + start * size, step, place.part_step, place.turn_step, place.odd_step
         all_strides.append(strides)
     if kernel.checks:
-        operands += ERRORS, 0, 0, 0
+        operands += ERRORS, 0, 0, 0, 0, 0
 
     calls = []
     for extent in dict.fromkeys([task.grain, task.extent - task.grain * (task.chunks - 1)]):
@@ -116,5 +137,13 @@ def calls_for(kernel: Kernel, task: Task, plan: Plan, machine: Machine, checks: 
         else:
             copying = _is_copy(body) and transpose.bind(body.instructions[0].dtype, *layout)
             spec, integers = copying or loops.bind(body, *layout)
-        calls.append(Call(spec, operands, integers + extras, bool(partials)))
+        streams = [
+            stream_of(
+                operands[at * OPERAND_LENGTH :][:OPERAND_LENGTH], space, all_strides[at], access.buffer.dtype.itemsize
+            )
+            for at, access in enumerate(accesses)
+            if axis is not None and (task.loop is not None or access.buffer.bytes > machine.l2_bytes)
+        ]
+        pace = product.pace(kernel.form[0], *layout) if isinstance(spec, product.ProductSpec) else (0, 0)
+        calls.append(Call(spec, operands, integers + extras, bool(partials), [each for each in streams if each], pace))
     return calls

@@ -2,92 +2,129 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 from rushlight.backends.cpu.sums import PANEL_VECTORS, TRANSPOSE_CYCLES, Operand, Sum, moved_last
 from rushlight.compiler.builder import Builder, Order
+from rushlight.compiler.kernels import axes_of
 from rushlight.compiler.lowering import Rule
 from rushlight.compiler.request import Machine
 from rushlight.compiler.terms import Split, Term
-from rushlight.graph.affine import Strides, dense, order_of, select
+from rushlight.graph.affine import Strides, dense, entry, order_of, select
 from rushlight.graph.dtypes import DType
 from rushlight.graph.node import Op, Shape
 from rushlight.graph.products import CONTRACT, Labels
 
 LEAST_ROWS = 24
 LEAST_DEPTH = 128
+PACK_FROM_USES = 128  # an element that is used this often pays for being copied
+LONG_STRIDE = 1024  # bytes; a panel whose rows are a multiple of this apart uses few sets of the caches
+
+
+class _Problem(NamedTuple):
+    space: Shape  # a size for each label
+    labels: tuple[Labels, ...]  # of a, b and the result
+    strides: tuple[Strides, ...]  # of a and b
+    free_to_pack: tuple[bool, ...]  # an operand that a loop uses at every step is packed once, before it
+    dtype: DType
+    machine: Machine
 
 
 class _Choice(NamedTuple):
     cycles: float
     sum: Sum
-    packs: tuple[Order | None, ...]  # for each operand, the order to copy it into
+    packs: tuple[Order | None, ...]  # for each operand, the order to copy it into, after taking the shape in `sum`
     order: Order
     split: Split | None
 
 
-def _along(
-    vector: int, space: Shape, labels: Sequence[Labels], given: Sequence[Strides], dtype: DType, machine: Machine
-) -> _Choice:
-    shapes = [tuple(space[label] for label in each) for each in labels]
-    order = tuple(range(len(labels[2])))
+def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
+    """Lanes along `vector`. With a `panel`, that axis is cut into blocks of this width, each packed by itself."""
+    sizes, labels, given, free, dtype, machine = problem
+    block = len(sizes)
+    space = sizes if panel is None else (*sizes[:vector], panel, *sizes[vector + 1 :], sizes[vector] // panel)
+    operands, packs, copied = [], [], 0.0
+    for each, strides, is_free in zip(labels, given, free):
+        shape, pack = tuple(sizes[label] for label in each), None
+        if vector in each:
+            at = each.index(vector)
+            turned = strides[at] != 1
+            if panel is not None:
+                each = *each[:at], block, *each[at:]
+                shape = tuple(space[label] for label in each)
+                pack = at, *[axis + (axis > at) for axis in order_of(strides) if axis != at], at + 1
+            elif turned:
+                pack = moved_last(order_of(strides), at)
+            copied += 0 if pack is None or is_free else prod(shape) * (1 if turned else 0.3)
+        packs.append(pack)
+        operands.append(Operand(shape, dense(shape, pack) if pack else strides, select(space, each)))
+
+    shape, order = tuple(sizes[label] for label in labels[2]), tuple(range(len(labels[2])))
     order = moved_last(order, labels[2].index(vector)) if vector in labels[2] else order
-    packs = [
-        moved_last(order_of(strides), each.index(vector))
-        if vector in each and strides[each.index(vector)] != 1
-        else None
-        for each, strides in zip(labels, given)
-    ]
-    layouts = [dense(shape, pack) if pack else strides for shape, pack, strides in zip(shapes, packs, given)]
-    layouts.append(dense(shapes[2], order))
-    a, b, out = (Operand(shape, strides, select(space, each)) for shape, strides, each in zip(shapes, layouts, labels))
-    total = Sum(space, (a, b, out), dtype, machine, False)
+    index = tuple(entry(space, 0, [(each, 1), (block, (panel or 0) * (each == vector))]) for each in labels[2])
+    a, b = operands
+    total = Sum(space, (a, b, Operand(shape, dense(shape, order), index)), dtype, machine, False)
+    copied += prod(shape) * (dense(shape, order) != dense(shape)) * 2  # sooner or later something wants it row-major
 
     def split_along(label: int) -> Split:
+        if label == vector and panel is not None:
+            return Split(block)
         if label == vector:
             return Split(label, total.lanes * (PANEL_VECTORS if label in labels[2] else LEAST_DEPTH), total.lanes)
+        own, other = labels[:2] if label in labels[0] else labels[1::-1]
         if label not in labels[2]:
-            return Split(label, LEAST_DEPTH)
+            return Split(
+                label, -(-LEAST_DEPTH * sizes[label] // prod(sizes[each] for each in own if each not in labels[2]))
+            )
         # Rows that share one operand amortise its trip to the cache; a batch of products shares nothing.
-        own = labels[0] if label in labels[0] else labels[1]
-        other = labels[1] if label in labels[0] else labels[0]
-        rows = prod(space[each] for each in own if each not in other and each != label)
+        rows = prod(sizes[each] for each in own if each not in other and each != label)
         return Split(label, 1 if label in other else -(-LEAST_ROWS // rows))
 
-    split, cycles = total.best_split(map(split_along, dict.fromkeys([*labels[2], *range(len(space))])))
-    transposed = sum(prod(shape) for shape, pack in zip(shapes, packs) if pack)
-    transposed += prod(shapes[2]) * (layouts[2] != dense(shapes[2]))  # sooner or later something wants it row-major
-    if split is not None and split.axis == vector and vector in labels[2]:
-        # Each chunk copies its columns side by side: a panel with a long stride would thrash a few cache sets.
-        for which in 0, 1:
-            reused = prod(space) >= 128 * prod(shapes[which])
-            if vector in labels[which] and packs[which] is None and reused and space[vector] >= 16 * total.lanes:
-                packs[which] = order_of(given[which])
-    return _Choice(cycles + transposed * TRANSPOSE_CYCLES, total, tuple(packs), order, split)
+    split, cycles = total.best_split(map(split_along, dict.fromkeys([*labels[2], *range(len(sizes))])))
+    for which, operand in enumerate(operands):
+        if vector not in labels[which] or vector not in labels[2] or panel is not None:
+            continue
+        reused = prod(sizes) >= PACK_FROM_USES * prod(operand.shape) or free[which]
+        step = min((stride for stride in operand.strides if stride > 1), default=1) * dtype.itemsize
+        if reused and step % LONG_STRIDE == 0 and prod(operand.shape) * dtype.itemsize > machine.l1_bytes:
+            if split is not None and split.axis == vector and not free[which]:
+                packs[which] = packs[which] or order_of(operand.strides)  # each chunk copies its own columns
+                copied += prod(operand.shape) * 0.3
+            else:
+                cycles *= 1.15
+    return _Choice(cycles + copied * TRANSPOSE_CYCLES, total, tuple(packs), order, split)
+
+
+def _choices(problem: _Problem) -> Iterator[_Choice]:
+    lanes = problem.machine.vector_bytes // problem.dtype.itemsize
+    for vector in [label for label, size in enumerate(problem.space) if size > 1] or [-1]:
+        yield _along(problem, vector, None)
+        if vector in problem.labels[2] and sum(vector in each for each in problem.labels) == 2:
+            for panel in range(PANEL_VECTORS * lanes, lanes, -lanes):
+                if problem.space[vector] % panel == 0 and problem.space[vector] * problem.dtype.itemsize >= LONG_STRIDE:
+                    yield _along(problem, vector, panel)
 
 
 @lru_cache(maxsize=4096)
-def _choose(
-    space: Shape, labels: tuple[Labels, ...], given: tuple[Strides, ...], dtype: DType, machine: Machine
-) -> _Choice:
-    vectors = [label for label, size in enumerate(space) if size > 1] or [-1]
-    return min((_along(vector, space, labels, given, dtype, machine) for vector in vectors), key=lambda c: c.cycles)
+def _choose(problem: _Problem) -> _Choice:
+    return min(_choices(problem), key=lambda choice: choice.cycles)
 
 
 def _contract(builder: Builder, args: Sequence[Term], attrs: Any) -> Term:
-    sizes = dict(zip(attrs[0] + attrs[1], args[0].shape + args[1].shape))
+    a, b = args
+    sizes = dict(zip(attrs[0] + attrs[1], a.shape + b.shape))
     numbers = {label: number for number, label in enumerate(sizes)}
     labels = tuple(tuple(numbers[label] for label in each) for each in attrs)
-    choice = _choose(tuple(sizes.values()), labels, (args[0].strides, args[1].strides), args[0].dtype, builder.machine)
-    split = choice.split
-    operands = [
-        arg if pack is None else builder.arrange(arg, pack, staged=split is not None and split.axis in each)
-        for arg, pack, each in zip(args, choice.packs, labels)
-    ]
-    return choice.sum.term(builder, operands, choice.order, split)
+    free = b.looped and not a.looped, a.looped and not b.looped
+    choice = _choose(_Problem(tuple(sizes.values()), labels, (a.strides, b.strides), free, a.dtype, builder.machine))
+    operands = []
+    for arg, pack, operand in zip(args, choice.packs, choice.sum.operands):
+        own_chunks = choice.split is not None and choice.split.axis in axes_of(operand.index)
+        operands.append(arg if pack is None else builder.arrange(builder.reshape(arg, operand.shape), pack, own_chunks))
+    return choice.sum.term(builder, operands, choice.order, choice.split)
 
 
 RULES: dict[Op, Rule] = {CONTRACT: _contract}

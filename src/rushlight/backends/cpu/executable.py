@@ -9,15 +9,13 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from rushlight.backends.cpu import runner
-from rushlight.backends.cpu.calls import Call, Checks, calls_for
+from rushlight.backends.cpu.encoding import encode
 from rushlight.backends.cpu.loops import FAILED, FINISHED, FIRST_VALUE
 from rushlight.backends.cpu.memory import Block, Buffer
-from rushlight.backends.cpu.objects import load_kernels
 from rushlight.backends.cpu.pool import pool
 from rushlight.backends.cpu.target import Target
 from rushlight.compiler.arena import aligned
-from rushlight.compiler.kernels import Kernel
-from rushlight.compiler.plan import ARENA, ERRORS, FIRST_INPUT, SCRATCH, Plan
+from rushlight.compiler.placement import ARENA, ERRORS, FIRST_INPUT, SCRATCH, Plan
 
 RUNS_BEFORE_SHRINKING = 256
 
@@ -44,64 +42,23 @@ class _Arena:
 _arena = _Arena()
 
 
-def _describe(kernel: Kernel, call: Call) -> str:
-    name = type(call.spec).__name__.removesuffix("Spec").lower()
-    if kernel.form is None:
-        steps = [each.op.name for each in kernel.body[1] if not isinstance(each.op, str)]
-        modes = [write.mode.name.lower() for write in kernel.writes if write.reduces]
-        name = " ".join([name, *dict.fromkeys([*steps, *modes])])
-    return f"{'×'.join(map(str, kernel.space)) or '1'}: {name}"
-
-
 class Executable:
     """Call `run` with the engine's lock held."""
 
     def __init__(self, plan: Plan, target: Target) -> None:
-        self.checks: Checks = []
         self.arena_bytes = aligned(plan.arena_bytes)
         self.scratch_bytes = aligned(plan.scratch_bytes)
         self.layouts = [(term.shape, term.dtype, term.strides) for term in plan.outputs]
         # For each output, the input whose memory it takes, or else its size.
         slots = [plan.places[term].slot - FIRST_INPUT for term in plan.outputs]
         self.homes = [(slot if slot < plan.inputs else None, term.bytes) for slot, term in zip(slots, plan.outputs)]
-        self.rows: list[tuple[str, list[int]]] = []  # each kernel's description, and its calls' cells of cycles
-
-        tasks = [(task, [kernel for kernel in task.kernels if kernel.writes]) for task in plan.tasks]
-        calls = {
-            kernel: calls_for(kernel, task, plan, target.machine, self.checks)
-            for task, each in tasks
-            for kernel in each
-        }
-        self.code = load_kernels({call.spec for each in calls.values() for call in each}, target)
-        words = [0]
-        for task, kernels in tasks:
-            if not kernels:
-                continue
-            start = len(words)
-            words[0] += 1
-            words += 0, task.parts, task.chunks, len(kernels), 0, self.scratch_bytes
-            cells: list[list[int]] = [[] for _ in kernels]
-            for which in range(len(calls[kernels[0]])):
-                words[start + runner.LAST_CALLS] = len(words) - start
-                for kernel, own in zip(kernels, cells):
-                    own.append(len(words) + runner.CYCLES)
-                    self._encode(calls[kernel][which], words)
-            words[start + runner.LENGTH] = len(words) - start
-            for number, (kernel, own) in enumerate(zip(kernels, cells)):
-                head = f"{task.chunks} chunks in {task.parts} parts" if number == 0 else ""
-                self.rows.append((f"{head:>24}  {_describe(kernel, calls[kernel][0])}", own))
+        words, self.checks, self.rows, self.code = encode(plan, target)
         self.words = (ctypes.c_int64 * len(words)).from_buffer_copy(struct.pack(f"{len(words)}q", *words))
         self.errors = (ctypes.c_int64 * (FIRST_VALUE + len(self.checks)))()
         self.table = (ctypes.c_int64 * (FIRST_INPUT + plan.inputs + sum(home is None for home, _ in self.homes)))()
         self.table[ERRORS] = ctypes.addressof(self.errors)
         self.addresses = ctypes.addressof(self.words), ctypes.addressof(self.table)
         self.seconds = 0.0  # spent while profiling
-
-    def _encode(self, call: Call, words: list[int]) -> None:
-        count = len(call.operands) // runner.OPERAND_LENGTH
-        assert count <= runner.MAX_OPERANDS
-        length = runner.CALL_HEAD + len(call.operands) + len(call.integers)
-        words += length, self.code[call.spec][0], count, call.reduces, 0, *call.operands, *call.integers
 
     def run(self, inputs: Sequence[Buffer], commit: Callable[[list[Buffer]], None]) -> None:
         """Compute the outputs and hand them to `commit`, which must bear being called twice.

@@ -227,9 +227,9 @@ class Pointer:
         name = f"@llvm.masked.scatter.{_suffix(self.stored, value.lanes)}.v{value.lanes}p0"
         self.k.invoke(name, [value.cast(self.stored), *self._spread(offsets, mask)])
 
-    def prefetch(self, write: bool = False) -> None:
+    def prefetch(self) -> None:
         """Start bringing this line into the outer caches. Any address will do: a prefetch never faults."""
-        self.k.invoke("@llvm.prefetch.p0", [self, f"i32 {int(write)}", "i32 2", "i32 1"])
+        self.k.invoke("@llvm.prefetch.p0", [self, "i32 0", "i32 2", "i32 1"])
 
     def _spread(self, offsets: Value, mask: Value | None) -> list[object]:
         addresses = self.k.emit(f"getelementptr {type_name(self.stored)}, {self}, {offsets}")
@@ -378,8 +378,11 @@ class Kernel(Function):
         self.fresh = self.arguments[2].differs(0)
         self._taken = 0
 
-    def operand(self, number: int, dtype: DType) -> Pointer:
+    def operand(self, number: Value | int, dtype: DType) -> Pointer:
         return self._addresses[number].pointer(dtype)
+
+    def remaining_parameters(self) -> Pointer:
+        return self._integers + self._taken
 
     def parameter(self, known: int | None = None) -> Value:
         """`known`, or if that is None the next integer of the list."""

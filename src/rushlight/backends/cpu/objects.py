@@ -65,7 +65,7 @@ def _generator_digest() -> str:
 
 
 def symbol_for(description: object, target: Target) -> str:
-    return "k" + hashlib.sha256(repr((_generator_digest(), target, description)).encode()).hexdigest()[:40]
+    return "k" + hashlib.sha256(repr((_generator_digest(), target[:3], description)).encode()).hexdigest()[:40]
 
 
 def cache_folder() -> Path:

@@ -2,31 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import math
 import os
 import sys
 import threading
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from rushlight.backends.cpu import objects, runner
-from rushlight.backends.cpu.target import named
-
-MAX_THREADS = 256
-
-
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use, by its affinity and its cgroup's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
-        with contextlib.suppress(OSError, ValueError):  # no such file, or the quota is "max"
-            quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return min(cores, MAX_THREADS)
+from rushlight.backends.cpu.target import MAX_THREADS, named, usable_cores
 
 
 def default_threads() -> int:

@@ -16,8 +16,11 @@ from rushlight.backends.cpu.language import Kernel, Pointer, Value, Variable
 from rushlight.backends.cpu.tiles import MAX_PASSED_ROWS, OUT, UNIT, A, B, best_tile
 from rushlight.compiler.request import Machine
 from rushlight.graph.affine import Strides
-from rushlight.graph.dtypes import DType
+from rushlight.graph.dtypes import DType, uint8
 from rushlight.graph.node import Shape
+
+
+LINE_BYTES = 64
 
 
 class ProductSpec(NamedTuple):
@@ -93,7 +96,17 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
         tuple([pattern_of(axis, passed) for axis in summed]),
         tile.dot and bool(whole),
     )
-    return spec, passed
+    return spec, [*passed, 0]  # the last counts the streams to prefetch; the lines for each tile follow it
+
+
+@lru_cache(maxsize=4096)
+def pace(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[int, float]:
+    """About how many tiles a call computes, and in how many cycles."""
+    axes, lanes = collapse(space, strides), machine.vector_bytes // form.dtype.itemsize
+    tile = best_tile(tuple(axes), lanes, machine, form.any_rows)
+    cells = prod(axis.extent for axis in axes if axis.strides[OUT]) // tile.row.extent // tile.column.extent
+    across = -(-tile.column.extent // (tile.columns * (1 if tile.dot else lanes)))
+    return cells * across * -(-tile.row.extent // tile.rows), tile.cycles
 
 
 class _Generator:
@@ -109,6 +122,17 @@ class _Generator:
         self.is_vector = [stride.number != 0 for stride in along.strides]
         self.mask = k.first_lanes(spec.lanes, along.extent & (spec.lanes - 1)) if spec.masked else None
         self.fresh = k.fresh
+        self.streams, self.lines = k.parameter(), k.remaining_parameters()
+        self.tiles_done = k.variable(0)
+
+    def prefetch(self) -> None:
+        k, done = self.k, self.tiles_done.value
+        with k.when(self.streams > 0), k.loop(self.streams) as stream:
+            lines = self.lines[stream]
+            start = k.operand(stream + (OUT + 1), uint8) + done * lines * LINE_BYTES
+            with k.loop(lines * LINE_BYTES, step=LINE_BYTES) as offset:
+                (start + offset).prefetch()
+        self.tiles_done.value = done + 1
 
     def run(self) -> None:
         k, spec, first = self.k, self.spec, self.summed[0]
@@ -141,6 +165,7 @@ class _Generator:
         zero = k.literal(0, spec.dtype).broadcast(spec.lanes)
         masks = [None] * (columns - 1) + [mask]
         with nest(k, self.inner, pointers) as strip, self.tiles(self.row, spec.rows, strip) as (corner, rows_done):
+            self.prefetch()
             sums = [[k.variable(zero) for _ in range(columns)] for _ in range(spec.rows)]
             if spec.dot:
                 self.sum_along_lanes(corner, sums)

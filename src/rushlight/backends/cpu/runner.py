@@ -1,10 +1,8 @@
 """The generated code that walks a plan and shares its parts among threads.
 
-A plan is an array of integers: the number of tasks, and then each task.
-
-    task:    length, parts, chunks, calls, where its last chunk's calls start, scratch bytes; then the calls
-    call:    length, kernel, operands, whether it reduces across chunks, cycles spent; the operands; the integers
-    operand: slot, offset, step for each chunk, step for each part
+A plan is an array of integers: its length, and then each task. A task is a head and up to four bodies: for a whole
+chunk and for the last one, and the same for rows that have finished their loop. A body is a count and that many calls.
+A call is a head, its operands, and its integers. The constants below name the cells of each.
 
 Each thread has a queue of parts, packed as (end << 32 | next). It takes from its own first, so that the same data
 tends to stay in the same cache, and then from the others, so that a descheduled thread stalls nobody.
@@ -18,17 +16,22 @@ from contextlib import contextmanager
 from rushlight.backends.cpu.language import Function, Pointer, Value
 from rushlight.backends.cpu.loops import FAILED, FINISHED
 from rushlight.backends.cpu.target import Target
-from rushlight.compiler.plan import ERRORS, SCRATCH
+from rushlight.compiler.placement import ERRORS, SCRATCH
 from rushlight.graph.dtypes import int32, int64
 
-LENGTH, PARTS, CHUNKS, CALLS, LAST_CALLS, SCRATCH_BYTES, TASK_HEAD = range(7)
+# A task. Each chunk runs TURNS times; or the plan goes BACK from here until its tasks have run REPEATS times.
+LENGTH, PARTS, CHUNKS, SCRATCH_BYTES, TURNS, REVERSE, REPEATS, BACK, BODIES = range(9)
+LENGTHS = BODIES + 4  # slot (0 if there are none), offset, stride; rows in a chunk, rows in all
+TASK_HEAD = LENGTHS + 5
+# A call, which also starts with its LENGTH. REDUCES: it adds to what earlier chunks of the part have left.
 KERNEL, OPERANDS, REDUCES, CYCLES, CALL_HEAD = range(1, 6)
-OPERAND_LENGTH = 4
+# An operand.
+SLOT, OFFSET, CHUNK_STEP, PART_STEP, TURN_STEP, ODD_STEP, OPERAND_LENGTH = range(7)
 MAX_OPERANDS = 256
 
 # The pool's cells. Those that different threads write lie 128 bytes apart.
 THREADS, STOP, ACQUIRE, RELEASE, YIELD, PROFILE = range(6)
-TASK, TABLE = 16, 17
+TASK, TABLE, TURN = 16, 17, 18
 DONE = 32
 FIRST_THREAD, THREAD_LENGTH = 48, 32
 QUEUE, SLEEPING, LOCK = 0, 16, 17
@@ -41,6 +44,16 @@ def generate(target: Target) -> str:
     return "".join(str(part(target)) for part in (_run_part, _drain, _run, _work))
 
 
+def _longest(k: Function, task: Pointer, table: Pointer, chunk: Value) -> Value:
+    """How many steps of the task's loop any row of the chunk needs."""
+    slot, offset, stride, grain, rows = (task[LENGTHS + cell] for cell in range(5))
+    longest = k.variable(task[TURNS].unless(slot.differs(0), 0))
+    with k.when(slot.differs(0)), k.loop(((chunk + 1) * grain).at_most(rows), start=chunk * grain) as row:
+        length = (table[slot] + offset).pointer()[row * stride]
+        longest.value = longest.value.unless(length > longest.value, length)
+    return longest.value
+
+
 def _run_part(target: Target) -> Function:
     k = Function("run_part", 5)
     pool, task, table = (argument.pointer() for argument in k.arguments[:3])
@@ -49,18 +62,24 @@ def _run_part(target: Target) -> Function:
     chunks, scratch = task[CHUNKS], table[SCRATCH] + thread * task[SCRATCH_BYTES]
     first = part * chunks / task[PARTS]
     with k.loop((part + 1) * chunks / task[PARTS], start=first) as chunk:
-        place = k.variable(k.literal(TASK_HEAD).unless(chunk.equals(chunks - 1), task[LAST_CALLS]))
-        with k.loop(task[CALLS]):
-            call = task + place.value
-            with k.loop(call[OPERANDS]) as number:
-                operand = call + (number * OPERAND_LENGTH + CALL_HEAD)
-                base = table[operand[0]].unless(operand[0].equals(SCRATCH), scratch)
-                addresses[number] = base + operand[1] + chunk * operand[2] + part * operand[3]
-            integers = call + (call[OPERANDS] * OPERAND_LENGTH + CALL_HEAD)
-            fresh = chunk.equals(first) | call[REDUCES].equals(0)
-            with _profiled(k, target, pool[PROFILE].differs(0), call + CYCLES):
-                k.invoke(call[KERNEL].pointer().name, [addresses.address(), integers.address(), fresh.cast(int64)])
-            place.value = place.value + call[LENGTH]
+        longest = _longest(k, task, table, chunk)
+        with k.loop(task[TURNS]) as own_turn:
+            idle = own_turn.unless(task[REVERSE].differs(0), task[TURNS] - 1 - own_turn) >= longest
+            turn = own_turn + pool[TURN]
+            body = task[idle.cast(int64) * 2 + chunk.equals(chunks - 1).cast(int64) + BODIES]
+            place = k.variable(body + 1)
+            with k.loop(task[body]):
+                call = task + place.value
+                with k.loop(call[OPERANDS]) as number:
+                    cells = call + (number * OPERAND_LENGTH + CALL_HEAD)
+                    base = table[cells[SLOT]].unless(cells[SLOT].equals(SCRATCH), scratch) + cells[OFFSET]
+                    in_time = turn * cells[TURN_STEP] + (turn & 1) * cells[ODD_STEP]
+                    addresses[number] = base + chunk * cells[CHUNK_STEP] + part * cells[PART_STEP] + in_time
+                integers = call + (call[OPERANDS] * OPERAND_LENGTH + CALL_HEAD)
+                fresh = (chunk.equals(first) | call[REDUCES].equals(0)).cast(int64)
+                with _profiled(k, target, pool[PROFILE].differs(0), call + CYCLES):
+                    k.invoke(call[KERNEL].pointer().name, [addresses.address(), integers.address(), fresh])
+                place.value = place.value + call[LENGTH]
     return k
 
 
@@ -159,16 +178,21 @@ def _run(target: Target) -> Function:
     k = Function("run", 3)
     pool, plan, table = (argument.pointer() for argument in k.arguments)
     errors = table[ERRORS].pointer()
-    place, remaining = k.variable(1), k.variable(plan[0])
+    place = k.variable(1)
+    pool[TURN] = 0
     with _denormals_flushed(k, target), k.repeat() as keep_going:
-        keep_going((remaining.value > 0) & errors[FAILED].equals(0))
+        keep_going((place.value < plan[0]) & errors[FAILED].equals(0))
         task = plan + place.value
         alone = task[PARTS].equals(1) | pool[THREADS].equals(1)
         with k.when(alone), k.loop(task[PARTS]) as part:
             k.invoke("@run_part", [pool.address(), task.address(), table.address(), part, k.literal(0)])
         with k.when(~alone):
             _share(k, target, pool, task, table)
-        place.value, remaining.value = place.value + task[LENGTH], remaining.value - 1
+        place.value = place.value + task[LENGTH]
+        with k.when(task[REPEATS] > 0):
+            again = pool[TURN] + 1 < task[REPEATS]
+            pool[TURN] = k.literal(0).unless(again, pool[TURN] + 1)
+            place.value = place.value.unless(again, task[BACK])
     errors[FINISHED] = errors[FAILED].equals(0).cast(int64)
     return k
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import os
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +13,7 @@ import llvmlite.binding as llvm
 
 from rushlight.compiler.request import Machine
 
+MAX_THREADS = 256
 AVX2_FEATURES = "+avx2,+fma,+bmi,+bmi2"
 
 
@@ -38,12 +41,26 @@ def _cache_bytes(level: int, default: int) -> int:
     return default
 
 
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may use, by its affinity and its cgroup's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
+        with contextlib.suppress(OSError, ValueError):  # no such file, or the quota is "max"
+            quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return min(cores, MAX_THREADS)
+
+
 def describe(triple: str, cpu: str = "", features: str = "") -> Target:
     enabled = features.split(",")
     vector_bytes = 64 if "+avx512f" in enabled else 32 if "+avx2" in enabled else 16
     registers = 16 if triple.startswith("x86_64") and vector_bytes < 64 else 32
     return Target(
-        triple, cpu, features, Machine(vector_bytes, registers, _cache_bytes(1, 2**15), _cache_bytes(2, 2**20))
+        triple,
+        cpu,
+        features,
+        Machine(vector_bytes, registers, _cache_bytes(1, 2**15), _cache_bytes(2, 2**20), usable_cores()),
     )
 
 

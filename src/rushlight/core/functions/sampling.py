@@ -15,7 +15,7 @@ from rushlight.core.functions.inplace import copy_, spread
 from rushlight.core.functions.promotion import Operand, plain_number, result_type
 from rushlight.core.generator import Generator, chosen
 from rushlight.core.tensor import Tensor, wrap
-from rushlight.core.trace import live, require
+from rushlight.core.trace import random_key, require
 from rushlight.graph.dtypes import DType, bool_, float64, int64
 from rushlight.graph.elementwise import AND, COS, FMOD, LOG, LOG1P, NOT, SQRT, WHERE, XOR, cast
 from rushlight.graph.node import POSITION, Node, Number, Shape, ShapeError, broadcast
@@ -26,7 +26,7 @@ RANKED_PERMUTATION = 1024  # up to this length, n² comparisons in the graph cos
 
 
 def _key(generator: Generator | None) -> Node:
-    return live(chosen(generator).next_key, int64)._read()
+    return random_key(chosen(generator).next_key)
 
 
 def _unit(shape: Shape, dtype: DType, generator: Generator | None) -> Node:
@@ -60,7 +60,7 @@ def _exact_range(dtype: DType) -> tuple[int, int]:
 
 
 def _whole_numbers(low: int, high: int, like: Tensor, generator: Generator | None) -> Node:
-    low, high = integers([int(end) if isinstance(end, float) and end.is_integer() else end for end in (low, high)])
+    low, high = integers([int(end) if end % 1 == 0 else end for end in (low, high)])
     least, most = _exact_range(like.dtype)
     if low >= high:
         raise RuntimeError(f"Cannot draw from [{low}, {high}): the lower bound must be less than the upper one.")

@@ -1,0 +1,48 @@
+"""What a product should fetch while it multiplies.
+
+Elementwise kernels wait for memory and products do not use it, so within a task the two would simply add up. A product
+therefore asks, a few lines for each tile, for the chunks that the kernels after it are going to touch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rushlight.backends.cpu.calls import Call, Stream
+from rushlight.backends.cpu.product import LINE_BYTES, ProductSpec
+from rushlight.backends.cpu.runner import CHUNK_STEP, OFFSET, OPERAND_LENGTH, TURN_STEP
+from rushlight.compiler.request import Machine
+
+CYCLES_PER_LINE = 4  # asking faster than memory can answer would only stall the product
+
+
+def add_prefetches(calls: Sequence[Call], in_loop: bool, machine: Machine) -> list[Call]:
+    """The calls of one chunk, with each product given the streams up to the next product's own."""
+    result = list(calls)
+    seen: set[tuple[int, ...]] = set()
+    fresh: list[list[Stream]] = []
+    for call in calls:
+        fresh.append(list({each.operand: each for each in call.streams if each.operand not in seen}.values()))
+        seen.update(each.operand for each in call.streams)
+    for position, call in enumerate(calls):
+        if not isinstance(call.spec, ProductSpec):
+            continue
+        tiles, cycles = call.pace
+        budget = int(min(cycles / CYCLES_PER_LINE, machine.l2_bytes / 2 / LINE_BYTES))
+        operands, counts = [], []
+        for ahead in range(position + 1, position + 1 + len(calls)):
+            for operand, lines in fresh[ahead % len(calls)]:
+                moved = list(operand)
+                if ahead >= len(calls):  # it belongs to the next chunk, or the next turn
+                    moved[OFFSET] += operand[TURN_STEP if in_loop else CHUNK_STEP]
+                if budget >= min(lines, tiles) and (ahead < len(calls) or moved[OFFSET] != operand[OFFSET]):
+                    operands += moved
+                    counts.append(-(-min(lines, budget) // tiles))
+                    budget -= lines
+            if isinstance(calls[ahead % len(calls)].spec, ProductSpec):
+                break
+        assert len(operands) == len(counts) * OPERAND_LENGTH
+        result[position] = call._replace(
+            operands=call.operands + operands, integers=[*call.integers[:-1], len(counts), *counts]
+        )
+    return result
