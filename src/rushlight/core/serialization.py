@@ -60,7 +60,8 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
             os.fsync(file.fileno())
         os.replace(temporary, target)
     except OSError as error:
-        error.filename, error.filename2 = os.fspath(path), None
+        error.filename = os.fspath(path)  # the name of the temporary file would mean nothing to the user
+        del error.filename2
         raise
     finally:
         with contextlib.suppress(OSError):

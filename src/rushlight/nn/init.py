@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -127,7 +128,8 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     if groups < 1 or outputs % groups:
         raise ValueError(f"dirac_ cannot split {outputs} output channels into {groups} groups.")
     values = np.zeros(tensor.shape)
-    values[:, :, *[size // 2 for size in kernel]] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
+    centre: tuple[Any, ...] = ..., *[size // 2 for size in kernel]
+    values[centre] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
     return _assign(tensor, values)
 
 

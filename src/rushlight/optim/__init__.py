@@ -3,7 +3,8 @@
 from rushlight.optim import lr_scheduler
 from rushlight.optim.adam import Adam, AdamW
 from rushlight.optim.adaptive import Adadelta, Adagrad, RMSprop
+from rushlight.optim.lbfgs import LBFGS
 from rushlight.optim.optimizer import Optimizer
 from rushlight.optim.sgd import SGD
 
-__all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__all__ = ["LBFGS", "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]

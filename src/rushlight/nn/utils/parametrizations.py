@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from rushlight.nn.utils.magnitude import M, split_weight
+from rushlight.nn.utils.derived import M
+from rushlight.nn.utils.magnitude import split_weight
 
 
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:

@@ -1,0 +1,67 @@
+"""Spectral normalisation: a weight divided by its largest singular value, which power iteration keeps track of."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rushlight.core.functions.arguments import axis_of
+from rushlight.core.functions.sampling import randn
+from rushlight.core.grad_mode import no_grad
+from rushlight.core.tensor import Tensor
+from rushlight.nn.modules.module import Module
+from rushlight.nn.parameter import Buffer
+from rushlight.nn.utils.derived import Derivation, M, derive, plain_weight, restore
+
+FIRST_ITERATIONS = 15  # so that the estimate is close before any training
+
+
+@dataclass(frozen=True)
+class _SpectralNorm(Derivation):
+    axis: int
+    iterations: int
+    eps: float
+
+    def matrix(self, weight: Tensor) -> Tensor:
+        return weight.movedim(self.axis, 0).reshape(weight.shape[self.axis], -1)
+
+    def compute(self, *sources: Tensor) -> Tensor:
+        weight, left, right = sources
+        return weight / (left * (self.matrix(weight) @ right)).sum()
+
+    @no_grad()
+    def iterate(self, module: Module, count: int) -> None:
+        weight, left, right = self.read_sources(module)
+        matrix = self.matrix(weight)
+        for _ in range(count):
+            right.copy_(self.unit(left @ matrix))
+            left.copy_(self.unit(matrix @ right))
+
+    def unit(self, vector: Tensor) -> Tensor:
+        return vector / vector.norm().clamp(min=self.eps)
+
+    def prepare(self, module: Module) -> None:
+        if module.training:
+            self.iterate(module, self.iterations)
+
+
+def spectral_norm(
+    module: M, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
+) -> M:
+    """Replace a weight by `<name>_orig` and the buffers `<name>_u` and `<name>_v`, which each training call refines.
+
+    `dim` is the dimension of the outputs: by default 0, or 1 for a transposed convolution.
+    """
+    weight = plain_weight(module, name)
+    if n_power_iterations < 1:
+        raise ValueError(f"n_power_iterations must be at least 1, not {n_power_iterations}.")
+    axis = axis_of(int(getattr(module, "transposed", False)) if dim is None else dim, weight.dim())
+    norm = _SpectralNorm(name, (f"{name}_orig", f"{name}_u", f"{name}_v"), axis, n_power_iterations, eps)
+    derive(module, norm, weight, *[Buffer(randn(size, dtype=weight.dtype)) for size in norm.matrix(weight).shape])
+    norm.iterate(module, FIRST_ITERATIONS)
+    return module
+
+
+def remove_spectral_norm(module: M, name: str = "weight") -> M:
+    """Make a spectrally normalised weight an ordinary parameter again, with its current value."""
+    restore(module, name, _SpectralNorm)
+    return module
