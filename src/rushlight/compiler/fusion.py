@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import prod
 
 from rushlight.compiler.builder import TRANSPOSE_FROM
@@ -111,7 +111,8 @@ def _transposes(term: Term, arg: Term, piece: Piece) -> bool:
 
 
 class _Fuser:
-    def __init__(self) -> None:
+    def __init__(self, late: set[Term]) -> None:
+        self.late = late
         self.kernels: list[Kernel] = []
         self.expressions: dict[tuple[Term, Index], Expression] = {}
         self.writers: dict[Term, list[Kernel]] = {}
@@ -227,7 +228,8 @@ class _Fuser:
         if alone:
             return kernel
         for host in self.hosts(kernel):
-            if host not in after and _fits(host, kernel) and host.absorb(kernel):
+            same_side = (host.writes[0].buffer in self.late) == (statement.write.buffer in self.late)
+            if same_side and host not in after and _fits(host, kernel) and host.absorb(kernel):
                 host.statements.append(statement)
                 host.writes.append(statement.write)
                 host.reads |= reads
@@ -322,9 +324,24 @@ def expressions_of(kernel: Kernel) -> tuple[dict[Expression, int], list[Expressi
     return numbers, ordered
 
 
-def fuse(terms: Sequence[Term], outputs: Sequence[Term], machine: Machine) -> list[Kernel]:
+def _after_checks(terms: Sequence[Term], overwriting: Collection[Term]) -> set[Term]:
+    """The terms that can wait for every check: those that overwrite an input, and what is computed from them."""
+    checked: set[Term] = set()
+    for term in reversed(terms if overwriting else ()):
+        if term in checked or (term.kind is MAP and term.attrs[0] is elementwise.CHECK):
+            checked.update(term.args, [term])
+    late: set[Term] = set()
+    for term in terms if overwriting else ():
+        if term not in checked and (term in overwriting or not late.isdisjoint(term.args)):
+            late.add(term)
+    return late
+
+
+def fuse(
+    terms: Sequence[Term], outputs: Sequence[Term], machine: Machine, overwriting: Collection[Term] = ()
+) -> list[Kernel]:
     """The kernels that compute `outputs`. Whatever `terms` use beyond themselves is stored already."""
-    fuser = _Fuser()
+    fuser = _Fuser(_after_checks(terms, overwriting))
     for term in choose_stored(terms, outputs):
         fuser.add_term(term)
     kernels = [kernel for kernel in fuser.kernels if kernel.writes]

@@ -10,7 +10,21 @@ from typing import Any
 
 from rushlight.compiler.builder import Builder, is_constant, natural_order
 from rushlight.compiler.recurrence import lower_scan
-from rushlight.compiler.terms import ADD, ASSEMBLE, GATHER, MAX, MIN, POSITION, POSITIONS, SET, SUM, VIEW, Piece, Term
+from rushlight.compiler.terms import (
+    ADD,
+    ASSEMBLE,
+    GATHER,
+    MAX,
+    MIN,
+    NATIVE,
+    POSITION,
+    POSITIONS,
+    SET,
+    SUM,
+    VIEW,
+    Piece,
+    Term,
+)
 from rushlight.graph import affine, elementwise, extremes, indexing, moments, node, views
 from rushlight.graph.affine import dense, identity
 from rushlight.graph.dtypes import float64, int64
@@ -91,7 +105,11 @@ def _variance(builder: Builder, args: Sequence[Term], axes: Any) -> Term:
     if x.dtype is float64:
         return _mean(builder, square(builder.map(elementwise.SUB, [x, _mean(builder, x, axes)])), axes)
     # One pass: E[x²] - E[x]² cancels digits, and float64 has as many to spare as float32 data can lose.
+    # Measuring from the first element saves more of them, but would keep the sums out of a product's task.
     wide = builder.cast(x, float64)
+    if all(source.kind is not NATIVE for source in x.base.sources or [x.base]):
+        first = views.reduced(x.shape, axes)
+        wide = builder.map(elementwise.SUB, [wide, builder.cast(builder.view(x, first, identity(first)), float64)])
     spread = builder.map(elementwise.SUB, [_mean(builder, square(wide), axes), square(_mean(builder, wide, axes))])
     return builder.cast(builder.map(elementwise.RELU, [spread]), x.dtype)
 

@@ -34,7 +34,7 @@ def make_plan(request: Request, machine: Machine, rules: Mapping[Op, Rule]) -> P
         outputs[output] = None
         if old is not None and replaced[line].in_place and old.strides == output.strides and output.size:
             in_place[output] = old
-    kernels = fuse(builder.terms, list(outputs), machine)
+    kernels = fuse(builder.terms, list(outputs), machine, in_place)
     apart = _order_overwrites(kernels, in_place)
     tasks, partials = _sum_partials(_open_loops(form_tasks(kernels, apart, machine), machine), machine)
     return place(tasks, list(outputs), in_place, partials, len(inputs))

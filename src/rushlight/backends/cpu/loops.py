@@ -77,7 +77,9 @@ def bind(body: Body, space: Shape, strides: tuple[Strides, ...], machine: Machin
     def cost(axis: Axis) -> float:
         if not all(axis.strides[walk] for walk in exclusive):  # lanes would meet at one element
             return math.inf
-        moves = sum(0 if (stride := axis.strides[walk]) == 0 else 1 if stride == 1 else GATHER_COST for walk in walks)
+        moves = sum(
+            0 if (stride := axis.strides[walk]) == 0 else 1 if abs(stride) == 1 else GATHER_COST for walk in walks
+        )
         return ((moves + len(body.instructions) / 4) * -(-axis.extent // lanes) + 1) / axis.extent
 
     vector = min(reversed(axes), key=cost)
@@ -96,7 +98,7 @@ def bind(body: Body, space: Shape, strides: tuple[Strides, ...], machine: Machin
         unroll = max(count for count in range(1, min(most, 4) + 1) if vectors % count == 0)
     wide = prod(axis.extent for axis in reduced) > WIDE_FROM * (lanes if position >= kept else 1)
     passed: list[int] = []
-    patterns = tuple([pattern_of(axis, passed) for axis in axes])
+    patterns = tuple([pattern_of(axis, passed, (0, 1, -1) if axis is vector else (0, 1)) for axis in axes])
     return LoopSpec(body, walks, patterns, kept, position, lanes, unroll, bool(tail), wide), passed
 
 
@@ -192,7 +194,7 @@ class _Generator:
     # ---- memory
 
     def locate(self, operand: int, point: _Point, position: Value | None, extras: list[Value]) -> tuple[Pointer, Any]:
-        """An operand's first lane, and its lanes' offsets from there: 0 or 1 for that stride, or else a vector."""
+        """An operand's first lane, and its lanes' offsets from there: 0, 1 or -1 for that stride, or else a vector."""
         walk, lanes = self.spec.walks[operand], self.spec.lanes
         pointer = self.pointers[operand] + point.offsets[walk]
         stride = self.loops[self.spec.vector].strides[walk]
@@ -208,11 +210,15 @@ class _Generator:
     def load(self, pointer: Pointer, spread: Any, mask: Value | None) -> Value:
         if isinstance(spread, Value):
             return pointer.gather(spread, mask)
+        if spread == -1:
+            return _flipped((pointer + (1 - self.spec.lanes)).load(self.spec.lanes, mask and _flipped(mask)))
         return pointer.load(self.spec.lanes, mask) if spread else pointer.load()
 
     def save(self, pointer: Pointer, spread: Any, value: Value, mask: Value | None) -> None:
         if isinstance(spread, Value):
             pointer.scatter(spread, value.broadcast(self.spec.lanes), mask)
+        elif spread == -1:
+            (pointer + (1 - self.spec.lanes)).store(_flipped(value.broadcast(self.spec.lanes)), mask and _flipped(mask))
         elif spread:
             pointer.store(value.broadcast(self.spec.lanes), mask)
         else:
@@ -233,7 +239,9 @@ class _Generator:
             pointer, spread = self.locate(attrs, point, args[0] if args else None, extras)
             if op != COUNT:
                 return self.load(pointer, spread, point.mask)
-            offsets = spread if isinstance(spread, Value) or not spread else self.k.lane_numbers(self.spec.lanes)
+            offsets = (
+                spread if isinstance(spread, Value) or not spread else self.k.lane_numbers(self.spec.lanes) * spread
+            )
             return (pointer.address() >> 3) + offsets
         if op is elementwise.CHECK:
             self.report(args[0], args[1], extras[0], point.mask)
@@ -276,6 +284,10 @@ class _Generator:
         with self.k.when(~self.k.fresh):
             result.value = combine(self.load(pointer, spread, point.mask), result.value)
         self.save(pointer, spread, result.value, point.mask)
+
+
+def _flipped(value: Value) -> Value:
+    return value.shuffle(range(value.lanes - 1, -1, -1))
 
 
 def _from_bits(bits: Value, dtype: DType) -> Value:
