@@ -84,7 +84,7 @@ def _can_split(kernel: Kernel, axis: int) -> bool:
 def _split_along(kernel: Kernel, axis: int, lanes: int) -> Split:
     largest = max((*kernel.reads, *kernel.writes), key=lambda access: access.buffer.size)
     inner = largest.buffer.innermost
-    along_vectors = inner is not None and any(term[0] == axis for term in largest.index[inner][1])
+    along_vectors = inner is not None and (axis, 1) in largest.index[inner][1]
     return Split(axis, 1, lanes if along_vectors else 1)
 
 
@@ -179,7 +179,9 @@ def cut(task: Task, machine: Machine) -> None:
     task.chunks = -(-task.extent // task.grain)
     partial = sum(write.buffer.bytes for kernel in task.kernels for write in task.partials(kernel))
     parts = MAX_PARTS
-    while parts > 4 and parts * partial > cycles / 8:  # writing and summing partial results stays a small share
+    while (
+        parts >= 2 * machine.cores and parts * partial > cycles / 8
+    ):  # writing and summing partial results stays a small share
         parts //= 2
     task.parts = min(parts, task.chunks)
 

@@ -18,7 +18,7 @@ from rushlight.graph.dtypes import DType
 from rushlight.graph.node import Op, Shape
 from rushlight.graph.products import CONTRACT, Labels
 
-LEAST_ROWS = 24
+LEAST_ROWS, LEAST_FAR_ROWS = 24, 128
 LEAST_DEPTH = 128
 PACK_FROM_USES = 128  # an element that is used this often pays for being copied
 LONG_STRIDE = 1024  # bytes; a panel whose rows are a multiple of this apart uses few sets of the caches
@@ -74,28 +74,53 @@ def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
             return Split(block)
         if label == vector:
             return Split(label, total.lanes * (PANEL_VECTORS if label in labels[2] else LEAST_DEPTH), total.lanes)
-        own, other = labels[:2] if label in labels[0] else labels[1::-1]
+        own, other = (0, 1) if label in labels[0] else (1, 0)
         if label not in labels[2]:
-            return Split(
-                label, -(-LEAST_DEPTH * sizes[label] // prod(sizes[each] for each in own if each not in labels[2]))
-            )
-        # Rows that share one operand amortise its trip to the cache; a batch of products shares nothing.
-        rows = prod(sizes[each] for each in own if each not in other and each != label)
-        return Split(label, 1 if label in other else -(-LEAST_ROWS // rows))
+            depth = prod(sizes[each] for each in labels[own] if each not in labels[2] and each != label)
+            return Split(label, -(-LEAST_DEPTH // depth))
+        if label in labels[other]:  # a batch of products, which share nothing
+            return Split(label)
+        # The rows of a chunk share one trip of the other operand to the cache.
+        far = prod(operands[other].shape) * dtype.itemsize > machine.l2_bytes // 2
+        rows = prod(sizes[each] for each in labels[own] if each not in labels[other] and each != label)
+        return Split(label, -(-(LEAST_FAR_ROWS if far else LEAST_ROWS) // rows))
 
-    split, cycles = total.best_split(map(split_along, dict.fromkeys([*labels[2], *range(len(sizes))])))
-    for which, operand in enumerate(operands):
-        if vector not in labels[which] or vector not in labels[2] or panel is not None:
-            continue
-        reused = prod(sizes) >= PACK_FROM_USES * prod(operand.shape) or free[which]
-        step = min((stride for stride in operand.strides if stride > 1), default=1) * dtype.itemsize
-        if reused and step % LONG_STRIDE == 0 and prod(operand.shape) * dtype.itemsize > machine.l1_bytes:
-            if split is not None and split.axis == vector and not free[which]:
-                packs[which] = packs[which] or order_of(operand.strides)  # each chunk copies its own columns
-                copied += prod(operand.shape) * 0.3
-            else:
-                cycles *= 1.15
-    return _Choice(cycles + copied * TRANSPOSE_CYCLES, total, tuple(packs), order, split)
+    def outcome(split: Split | None, cycles: float) -> _Choice:
+        chosen, extra = list(packs), copied
+        for which, operand in enumerate(operands):
+            elements = prod(operand.shape)
+            if elements * dtype.itemsize <= machine.l1_bytes or vector not in labels[2]:
+                continue
+            own_chunks = split is not None and split.axis in axes_of(operand.index) and not free[which]
+            pays = prod(sizes) >= PACK_FROM_USES * elements
+            summed = [stride for label, stride in zip(labels[which], given[which]) if label not in labels[2] and stride]
+            step = min(summed, default=1) * dtype.itemsize  # from one term of the sum to the next
+            far = elements * dtype.itemsize > machine.l2_bytes // 2
+            if vector in labels[which]:
+                step = step if chosen[which] is None else sizes[vector] * dtype.itemsize
+                awkward = panel is None and (step % LONG_STRIDE == 0 or step % machine.vector_bytes or far)
+                if awkward and own_chunks and split is not None and split.axis == vector and pays:
+                    extra += elements * 0.3 * (chosen[which] is None)
+                    chosen[which] = chosen[which] or order_of(operand.strides)  # each chunk copies its own columns
+                elif awkward and (pays or free[which]) and sizes[vector] > PANEL_VECTORS * total.lanes:
+                    cycles *= 1.15
+            elif far and step >= LONG_STRIDE and not (own_chunks and split is not None and split.axis not in labels[2]):
+                # Each term of the sum is on a cache line of its own, of which a tile uses a part.
+                if not pays:
+                    cycles *= 1.1
+                    continue
+                inner = max(
+                    range(len(operand.shape)),
+                    key=lambda at: (labels[which][at] not in labels[2], sizes[labels[which][at]]),
+                )
+                chosen[which] = (
+                    order_of(operand.strides) if own_chunks else moved_last(order_of(operand.strides), inner)
+                )
+                extra += elements * (0.3 if own_chunks else 1)
+        return _Choice(cycles + extra * TRANSPOSE_CYCLES, total, tuple(chosen), order, split)
+
+    splits = total.timed_splits(map(split_along, dict.fromkeys([*labels[2], *range(len(sizes))])))
+    return min((outcome(*each) for each in splits), key=lambda choice: choice.cycles)
 
 
 def _choices(problem: _Problem) -> Iterator[_Choice]:

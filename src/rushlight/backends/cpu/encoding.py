@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rushlight.backends.cpu import runner
@@ -10,6 +10,7 @@ from rushlight.backends.cpu.axes import Spec
 from rushlight.backends.cpu.calls import Call, Checks, calls_for
 from rushlight.backends.cpu.objects import load_kernels
 from rushlight.backends.cpu.prefetch import add_prefetches
+from rushlight.backends.cpu.product import ProductSpec
 from rushlight.backends.cpu.target import Target
 from rushlight.compiler.arena import aligned
 from rushlight.compiler.kernels import Kernel
@@ -26,7 +27,9 @@ class Encoded(NamedTuple):
 
 def _describe(kernel: Kernel, call: Call) -> str:
     name = type(call.spec).__name__.removesuffix("Spec").lower()
-    if kernel.form is None:
+    if isinstance(spec := call.spec, ProductSpec):
+        name = f"{'dot ' * spec.dot}product in tiles of {spec.rows}×{spec.columns or spec.rest}"
+    elif kernel.form is None:
         steps = [each.op.name for each in kernel.body[1] if not isinstance(each.op, str)]
         modes = [write.mode.name.lower() for write in kernel.writes if write.reduces]
         name = " ".join([name, *dict.fromkeys([*steps, *modes])])
@@ -58,34 +61,35 @@ def _head(task: Task, plan: Plan) -> list[int]:
     return head
 
 
+def _bodies(task: Task, plan: Plan, target: Target, checks: Checks) -> Iterator[tuple[int, Sequence[Call]]]:
+    """The task's lists of calls, each with its number among the runner's four."""
+    for idle, kernels in enumerate([task.kernels, task.idle or ()]):
+        calls = [calls_for(kernel, task, plan, target.machine, checks) for kernel in kernels]
+        for last, chunk in enumerate(zip(*calls)):
+            yield 2 * idle + last, add_prefetches(chunk, task.idle is not None, target.machine)
+
+
 def encode(plan: Plan, target: Target) -> Encoded:
     checks: Checks = []
     tasks = [task for task in plan.tasks if any(kernel.writes for kernel in task.kernels)]
-    calls = {
-        kernel: calls_for(kernel, task, plan, target.machine, checks)
-        for task in tasks
-        for kernel in (*task.kernels, *(task.idle or ()))
-    }
-    code = load_kernels({call.spec for each in calls.values() for call in each}, target)
+    bodies = {task: list(_bodies(task, plan, target, checks)) for task in tasks}
+    code = load_kernels({call.spec for each in bodies.values() for _, calls in each for call in calls}, target)
     words, rows, loop_start = [0], [], 0
     for position, task in enumerate(tasks):
         start = len(words)
         words += _head(task, plan)
         cells: list[list[int]] = []
-        for idle, kernels in enumerate([task.kernels, task.idle] if task.idle else [task.kernels]):
-            for last, chunk in enumerate(zip(*[calls[kernel] for kernel in kernels])):
-                words[start + runner.BODIES + 2 * idle + last : start + runner.BODIES + 2 * idle + 2] = [
-                    len(words) - start
-                ] * (2 - last)
-                fetching = add_prefetches(chunk, task.idle is not None, target.machine) if task.chunks > 1 else chunk
-                cells += [_body(fetching, code, words)][idle:]
+        for number, calls in bodies[task]:
+            for same in range(number, number // 2 * 2 + 2):  # a last chunk that is whole has no body of its own
+                words[start + runner.BODIES + same] = len(words) - start
+            cells += [_body(calls, code, words)][number // 2 :]
         words[start + runner.LENGTH] = len(words) - start
         if task.loop is not None and task.idle is None:  # the last task of such a loop goes back to the first
             loop_start = loop_start if position and tasks[position - 1].loop is task.loop else start
             if position + 1 == len(tasks) or tasks[position + 1].loop is not task.loop:
                 words[start + runner.REPEATS], words[start + runner.BACK] = task.loop.steps, loop_start
-        for number, (kernel, *own) in enumerate(zip(task.kernels, *cells)):
+        for number, (kernel, call, *own) in enumerate(zip(task.kernels, bodies[task][0][1], *cells)):
             title = f"{'loop, ' * (task.loop is not None)}{task.chunks} chunks" if number == 0 else ""
-            rows.append((f"{title:>24}  {_describe(kernel, calls[kernel][0])}", own))
+            rows.append((f"{title:>24}  {_describe(kernel, call)}", own))
     words[0] = len(words)
     return Encoded(words, checks, rows, code)

@@ -1,7 +1,7 @@
 """What a product should fetch while it multiplies.
 
 Elementwise kernels wait for memory and products do not use it, so within a task the two would simply add up. A product
-therefore asks, a few lines for each tile, for the chunks that the kernels after it are going to touch.
+therefore asks, a line or two at each step, for the chunks that the kernels after it are going to touch.
 """
 
 from __future__ import annotations
@@ -10,9 +10,10 @@ from collections.abc import Sequence
 
 from rushlight.backends.cpu.calls import Call, Stream
 from rushlight.backends.cpu.product import LINE_BYTES, ProductSpec
-from rushlight.backends.cpu.runner import CHUNK_STEP, OFFSET, OPERAND_LENGTH, TURN_STEP
+from rushlight.backends.cpu.runner import CHUNK_STEP, OFFSET, TURN_STEP
 from rushlight.compiler.request import Machine
 
+MAX_FETCHES = 3
 CYCLES_PER_LINE = 4  # asking faster than memory can answer would only stall the product
 
 
@@ -27,22 +28,26 @@ def add_prefetches(calls: Sequence[Call], in_loop: bool, machine: Machine) -> li
     for position, call in enumerate(calls):
         if not isinstance(call.spec, ProductSpec):
             continue
-        tiles, cycles = call.pace
-        budget = int(min(cycles / CYCLES_PER_LINE, machine.l2_bytes / 2 / LINE_BYTES))
-        operands, counts = [], []
+        steps, cycles = call.pace
+        most = min(int(cycles / steps / CYCLES_PER_LINE + 0.5), MAX_FETCHES)
+        budget = min(steps * most, machine.l2_bytes // 2 // LINE_BYTES)
+        operands, lengths = [], []
         for ahead in range(position + 1, position + 1 + len(calls)):
             for operand, lines in fresh[ahead % len(calls)]:
                 moved = list(operand)
                 if ahead >= len(calls):  # it belongs to the next chunk, or the next turn
                     moved[OFFSET] += operand[TURN_STEP if in_loop else CHUNK_STEP]
-                if budget >= min(lines, tiles) and (ahead < len(calls) or moved[OFFSET] != operand[OFFSET]):
+                if budget > 0 and (ahead < len(calls) or moved[OFFSET] != operand[OFFSET]):
                     operands += moved
-                    counts.append(-(-min(lines, budget) // tiles))
+                    lengths.append(min(lines, budget) * LINE_BYTES)
                     budget -= lines
             if isinstance(calls[ahead % len(calls)].spec, ProductSpec):
                 break
-        assert len(operands) == len(counts) * OPERAND_LENGTH
-        result[position] = call._replace(
-            operands=call.operands + operands, integers=[*call.integers[:-1], len(counts), *counts]
-        )
+        if lengths:
+            stride = -(-sum(lengths) // steps)
+            result[position] = call._replace(
+                spec=call.spec._replace(fetches=-(-stride // LINE_BYTES)),
+                operands=call.operands + operands,
+                integers=[*call.integers, stride, len(lengths), *lengths],
+            )
     return result

@@ -37,6 +37,7 @@ class ProductSpec(NamedTuple):
     row: Pattern
     summed: tuple[Pattern, ...]  # the first is taken in blocks; a dot tile's lanes run along the last
     whole_vectors: bool  # whether that last axis holds any
+    fetches: int = 0  # lines of other kernels' streams to prefetch at each step
 
     def generate(self, k: Kernel) -> None:
         _Generator(k, self).run()
@@ -96,17 +97,17 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
         tuple([pattern_of(axis, passed) for axis in summed]),
         tile.dot and bool(whole),
     )
-    return spec, [*passed, 0]  # the last counts the streams to prefetch; the lines for each tile follow it
+    return spec, passed
 
 
 @lru_cache(maxsize=4096)
 def pace(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[int, float]:
-    """About how many tiles a call computes, and in how many cycles."""
+    """How many steps of its innermost loop a call takes, and about how many cycles."""
     axes, lanes = collapse(space, strides), machine.vector_bytes // form.dtype.itemsize
     tile = best_tile(tuple(axes), lanes, machine, form.any_rows)
-    cells = prod(axis.extent for axis in axes if axis.strides[OUT]) // tile.row.extent // tile.column.extent
+    cells = prod(axis.extent for axis in axes) // tile.row.extent // tile.column.extent // (lanes if tile.dot else 1)
     across = -(-tile.column.extent // (tile.columns * (1 if tile.dot else lanes)))
-    return cells * across * -(-tile.row.extent // tile.rows), tile.cycles
+    return max(cells, 1) * across * -(-tile.row.extent // tile.rows), tile.cycles
 
 
 class _Generator:
@@ -122,17 +123,22 @@ class _Generator:
         self.is_vector = [stride.number != 0 for stride in along.strides]
         self.mask = k.first_lanes(spec.lanes, along.extent & (spec.lanes - 1)) if spec.masked else None
         self.fresh = k.fresh
-        self.streams, self.lines = k.parameter(), k.remaining_parameters()
-        self.tiles_done = k.variable(0)
+        if spec.fetches:
+            # The streams are further operands. Their integers: bytes for each step, their count, and their lengths.
+            self.stride, self.streams, self.lengths = k.parameter(), k.parameter(), k.remaining_parameters()
+            self.stream, self.cursor, self.end = k.variable(0), k.variable(0), k.variable(0)
 
-    def prefetch(self) -> None:
-        k, done = self.k, self.tiles_done.value
-        with k.when(self.streams > 0), k.loop(self.streams) as stream:
-            lines = self.lines[stream]
-            start = k.operand(stream + (OUT + 1), uint8) + done * lines * LINE_BYTES
-            with k.loop(lines * LINE_BYTES, step=LINE_BYTES) as offset:
-                (start + offset).prefetch()
-        self.tiles_done.value = done + 1
+    def next_stream(self) -> None:
+        k = self.k
+        with k.when((self.cursor.value >= self.end.value) & (self.stream.value < self.streams)):
+            self.cursor.value = k.operand(self.stream.value + (OUT + 1), uint8).address()
+            self.end.value = self.cursor.value + self.lengths[self.stream.value]
+            self.stream.value = self.stream.value + 1
+
+    def fetch(self) -> None:
+        for line in range(self.spec.fetches):
+            (self.cursor.value.pointer(uint8) + line * LINE_BYTES).prefetch()
+        self.cursor.value = self.cursor.value + self.stride
 
     def run(self) -> None:
         k, spec, first = self.k, self.spec, self.summed[0]
@@ -165,7 +171,8 @@ class _Generator:
         zero = k.literal(0, spec.dtype).broadcast(spec.lanes)
         masks = [None] * (columns - 1) + [mask]
         with nest(k, self.inner, pointers) as strip, self.tiles(self.row, spec.rows, strip) as (corner, rows_done):
-            self.prefetch()
+            if spec.fetches:
+                self.next_stream()
             sums = [[k.variable(zero) for _ in range(columns)] for _ in range(spec.rows)]
             if spec.dot:
                 self.sum_along_lanes(corner, sums)
@@ -190,6 +197,8 @@ class _Generator:
 
     def multiply(self, pointers: Sequence[Pointer], sums: list[list[Variable]], masks: list[Value | None]) -> None:
         spec = self.spec
+        if spec.fetches:
+            self.fetch()
         loaded: dict[tuple[int, int, int], Value] = {}
 
         def load(operand: int, row: int, column: int) -> Value:

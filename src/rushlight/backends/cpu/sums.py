@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -45,26 +45,27 @@ class Sum(NamedTuple):
         strides = [locate(operand.index, operand.strides, len(self.space))[1] for operand in self.operands]
         return best_tile(tuple(collapse(self.space, strides)), self.lanes, self.machine, self.any_rows)
 
-    def best_split(self, candidates: Iterable[Split]) -> tuple[Split | None, float]:
-        """The split that moves least data and leaves enough chunks, and the cycles with it. The first is favoured:
+    def timed_splits(self, candidates: Iterable[Split]) -> Iterator[tuple[Split | None, float]]:
+        """Each split with its cycles, counting idle cores and the data that every chunk needs. The first is favoured:
         it is the one along which neighbouring kernels can join in."""
-        cycles = self.tile().cycles
+        cycles, cores = self.tile().cycles, self.machine.cores
         sizes = [prod(operand.shape) * self.dtype.itemsize for operand in self.operands]
-        best: tuple[Split | None, float] = None, 4 * cycles
+        yield None, cycles * (cores + 1) + sum(sizes)
         for number, split in enumerate(candidates):
             extent = self.space[split.axis]
             chunks = min(extent // max(split.least, split.multiple) or 1 + (extent > split.multiple), 32)
-            idle = (-(-chunks // 2) * 2 / chunks + -(-chunks // 8) * 8 / chunks / 8) / (1 + 1 / 8)
-            moved = 0.0
+            moved = (sizes[0] + sizes[OUT]) * float(bool(number))
             for which, (operand, size) in enumerate(zip(self.operands, sizes)):
-                if split.axis in axes_of(operand.index):
-                    continue
-                near = size <= self.machine.l2_bytes // 2
-                moved += size * (12 + (0 if near else 2 * chunks) if which == OUT else 2 if near else chunks / 2)
-            total = cycles * idle + (moved + (sizes[0] + sizes[OUT]) * bool(number)) / BYTES_PER_CYCLE
-            if extent > 1 and total < best[1]:
-                best = split, total
-        return best
+                if split.axis not in axes_of(operand.index):
+                    near = size <= self.machine.l2_bytes // 2
+                    moved += size * (
+                        3 * cores + (0 if near else chunks / 2) if which == OUT else cores if near else chunks / 2
+                    )
+            if extent > 1:
+                yield split, cycles * (-(-chunks // cores) * cores + 0.1) / chunks + moved / BYTES_PER_CYCLE
+
+    def best_split(self, candidates: Iterable[Split]) -> tuple[Split | None, float]:
+        return min(self.timed_splits(candidates), key=lambda timed: timed[1])
 
     def term(
         self, builder: Builder, args: Sequence[Term], order: Order, split: Split | None, staged: bool = False

@@ -8,16 +8,17 @@ The sum over channels turns ⊙ into 36 matrix products, over the space
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
 from rushlight.backends.cpu.direct import OUTPUT, Layout, join_filters, staged_input
-from rushlight.backends.cpu.sums import TRANSPOSE_CYCLES, Operand, Sum, panels
+from rushlight.backends.cpu.sums import BYTES_PER_CYCLE, TRANSPOSE_CYCLES, Operand, Sum, panels
 from rushlight.backends.cpu.transform import Matrix, Transform
 from rushlight.compiler.builder import Builder, Order
+from rushlight.compiler.kernels import axes_of
 from rushlight.compiler.request import Machine
 from rushlight.compiler.terms import SET, Native, Split, Term
 from rushlight.graph.affine import Index, dense, entry, select
@@ -31,8 +32,9 @@ TILE, TAPS, SQUARE = 4, 3, 6
 POINTS = [Fraction(0), Fraction(5, 8), Fraction(-5, 8), Fraction(3, 2), Fraction(-3, 2)]
 BATCH, ROW, COLUMN, U, V, BLOCK, FILTER, CHANNEL = range(8)
 CHANNELS_LAST = Layout.CHANNELS.order(4)
+SAME_SET_VECTORS = 64
 SQUARE_CYCLES = 100  # to transform one vector of squares, with its share of the copies round it
-LEAST_TILES = 48
+LEAST_TILES, LEAST_SUMMED_TILES, LEAST_FAR_TILES = 32, 32, 64  # in a chunk, to amortise the weights or their gradient
 
 
 def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
@@ -65,6 +67,7 @@ class Winograd(NamedTuple):
     cycles: float
     sum: Sum
     split: Split | None
+    orders: tuple[Order, ...]  # of the transformed input, weights and output
 
 
 def applies(geometry: Geometry) -> bool:
@@ -79,29 +82,49 @@ KERNEL_AXES = BLOCK, U, V, CHANNEL, FILTER
 PRODUCT_AXES = BATCH, ROW, COLUMN, U, V, BLOCK, FILTER
 
 
+# A tile's 36 values lie together, which suits the transforms; or each of the 36 matrices does, which suits large ones.
+BY_TILE = (0, 1, 2, 3, 4, 5), (0, 1, 2, 3, 4), (0, 1, 2, 3, 4, 5, 6)
+BY_POSITION = (3, 4, 0, 1, 2, 5), (0, 1, 2, 3, 4), (5, 3, 4, 0, 1, 2, 6)
+
+
+def _operand(space: Shape, axes: tuple[int, ...], order: Order, lanes: int) -> Operand:
+    """A transform touches all 36 matrices at once. A spare row after each keeps them out of one set of the caches."""
+    shape = [space[axis] for axis in axes]
+    if dense(tuple(shape), order)[axes.index(V)] % (SAME_SET_VECTORS * lanes) == 0:
+        inside = order[order.index(axes.index(V)) + 1]
+        shape[inside] += lanes if inside == order[-1] else 1
+    return Operand(tuple(shape), dense(tuple(shape), order), select(space, axes))
+
+
 @lru_cache(maxsize=1024)
 def plan(geometry: Geometry, gives: int, dtype: DType, machine: Machine) -> Winograd:
     batch, filters, height, width = geometry.output
     lanes, channels = machine.vector_bytes // dtype.itemsize, geometry.input[1]
     rows, columns = -(-height // TILE), -(-width // TILE)
     space = batch, rows, columns, SQUARE, SQUARE, *panels(filters, lanes), channels
-    signal, kernel, products = (
-        Operand(shape := tuple(space[axis] for axis in axes), dense(shape), select(space, axes))
-        for axes in (SIGNAL_AXES, KERNEL_AXES, PRODUCT_AXES)
-    )
-    total = Sum(
-        space, (signal, kernel, products) if gives == OUTPUT else (signal, products, kernel), dtype, machine, True
-    )
-    least = LEAST_TILES if gives != OUTPUT or prod(kernel.shape) * dtype.itemsize > machine.l1_bytes else 1
-    splits = [
-        Split(BATCH, -(-least // (rows * columns))),
-        Split(ROW, -(-least // (batch * columns))),
-        Split(BLOCK),
-        Split(U),
+    tiles = batch * rows * columns
+
+    def way(orders: tuple[Order, ...], splits: list[Split]) -> Iterator[Winograd]:
+        signal, kernel, products = (
+            _operand(space, axes, order, lanes) for axes, order in zip((SIGNAL_AXES, KERNEL_AXES, PRODUCT_AXES), orders)
+        )
+        operands = (signal, kernel, products) if gives == OUTPUT else (signal, products, kernel)
+        total = Sum(space, operands, dtype, machine, True)
+        squares = tiles * (-(-channels // lanes) + -(-filters // lanes)) + channels * -(-filters // lanes)
+        transforms = squares * SQUARE_CYCLES + channels * filters * TAPS**2 * TRANSPOSE_CYCLES
+        for split, cycles in total.timed_splits(splits):
+            # What a chunk cannot transform for itself is written whole by an earlier task, and read back.
+            cut = None if split is None or split.axis == U else split.axis
+            whole = sum(prod(each.shape) for each in operands if cut not in axes_of(each.index)) * dtype.itemsize
+            yield Winograd(cycles + transforms + 3 * whole / BYTES_PER_CYCLE, total, split, orders)
+
+    far = SQUARE**2 * channels * filters * dtype.itemsize > machine.l2_bytes * 3 // 4
+    least = LEAST_FAR_TILES if far else LEAST_TILES if gives == OUTPUT else LEAST_SUMMED_TILES
+    ways = [
+        *way(BY_TILE, [Split(BATCH, -(-least // (rows * columns))), Split(ROW, -(-least // (batch * columns)))]),
+        *way(BY_POSITION, [Split(BLOCK), Split(U)]),
     ]
-    split, cycles = total.best_split(splits)
-    squares = batch * rows * columns * (-(-channels // lanes) + -(-filters // lanes)) + channels * -(-filters // lanes)
-    return Winograd(cycles + squares * SQUARE_CYCLES + prod(kernel.shape) * TRANSPOSE_CYCLES, total, split)
+    return min(ways, key=lambda each: each.cycles)
 
 
 class _Steps:
@@ -111,6 +134,11 @@ class _Steps:
         self.builder = builder
         self.space = winograd.sum.space
         self.split = winograd.split
+        self.shapes: dict[object, Shape] = {
+            axes: _operand(self.space, axes, order, winograd.sum.lanes).shape
+            for axes, order in zip((SIGNAL_AXES, KERNEL_AXES, PRODUCT_AXES), winograd.orders)
+        }
+        self.signal_order, self.kernel_order, self.product_order = winograd.orders
 
     def transform(
         self,
@@ -132,6 +160,7 @@ class _Steps:
 
         written = index(write, len(axes) + 2)
         shape = tuple(1 + sum((space[axis] - 1) * step for axis, step in terms) for _, terms in written)
+        shape = self.shapes.get(tuple(write), shape)
         shared = self.split is not None and self.split.axis in axes
         # Lanes run along the last of the axes; the split is the products' own, or else the longest of the others.
         axis = (
@@ -158,7 +187,7 @@ class _Steps:
         before = tuple(before for before, _ in geometry.padding)
         padded = staged_input(self.builder, x, before, self.tiled(x.shape[1], TAPS - 1), CHANNELS_LAST)
         axes = BATCH, ROW, COLUMN, CHANNEL
-        return self.transform(BT, axes, padded, (BATCH, CHANNEL, *self.pixels), SIGNAL_AXES, tuple(range(6)))
+        return self.transform(BT, axes, padded, (BATCH, CHANNEL, *self.pixels), SIGNAL_AXES, self.signal_order)
 
 
 WEIGHT_AXES = BLOCK, FILTER, CHANNEL, U, V
@@ -170,9 +199,9 @@ def output(builder: Builder, x: Term, weight: Term, geometry: Geometry, winograd
     steps = _Steps(builder, winograd)
     weight = builder.reshape(weight, (*steps.space[BLOCK:], TAPS, TAPS))
     packed = builder.arrange(weight, PACKED, staged=True)
-    kernel = steps.transform(G, (BLOCK, CHANNEL, FILTER), packed, WEIGHT_AXES, KERNEL_AXES, tuple(range(5)))
+    kernel = steps.transform(G, (BLOCK, CHANNEL, FILTER), packed, WEIGHT_AXES, KERNEL_AXES, steps.kernel_order)
     products = winograd.sum.term(
-        builder, [steps.signal(x, geometry), kernel], tuple(range(7)), winograd.split, staged=True
+        builder, [steps.signal(x, geometry), kernel], steps.product_order, winograd.split, staged=True
     )
     tiles = steps.transform(
         AT, OUTPUT_AXES, products, PRODUCT_AXES, (BATCH, steps.filters, *steps.pixels), CHANNELS_LAST
@@ -186,10 +215,10 @@ def weight_gradient(builder: Builder, x: Term, grad: Term, geometry: Geometry, w
     steps = _Steps(builder, winograd)
     tiles = staged_input(builder, grad, (0, 0), steps.tiled(grad.shape[1], 0), CHANNELS_LAST)
     products = steps.transform(
-        A, OUTPUT_AXES, tiles, (BATCH, steps.filters, *steps.pixels), PRODUCT_AXES, tuple(range(7))
+        A, OUTPUT_AXES, tiles, (BATCH, steps.filters, *steps.pixels), PRODUCT_AXES, steps.product_order
     )
     kernel = winograd.sum.term(
-        builder, [steps.signal(x, geometry), products], tuple(range(5)), winograd.split, staged=True
+        builder, [steps.signal(x, geometry), products], steps.kernel_order, winograd.split, staged=True
     )
     packed = steps.transform(GT, (BLOCK, CHANNEL, FILTER), kernel, KERNEL_AXES, WEIGHT_AXES, PACKED)
     return join_filters(builder, builder.reshape(packed, (1, *packed.shape)), geometry.weight)
