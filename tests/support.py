@@ -1,5 +1,6 @@
 """Helpers for comparing Rushlight with PyTorch."""
 
+import os
 from contextlib import contextmanager
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 import rushlight
 
+SEEDS = range(*map(int, os.environ.get("RUSHLIGHT_TEST_SEEDS", "0:20").split(":")))  # such as 100:600, to search
 TOLERANCES = {"float32": 2e-5, "float64": 1e-11}
 
 
@@ -17,7 +19,7 @@ def is_tensor(value):
 def to_numpy(value):
     """A copy of either library's tensor as an array. Lists, tuples and dictionaries are converted item by item."""
     if is_tensor(value):
-        return np.array(value.detach().numpy())
+        return np.array(value.numpy(force=True))
     if isinstance(value, list | tuple):
         return [to_numpy(item) for item in value]
     if isinstance(value, dict):
