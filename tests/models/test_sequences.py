@@ -54,3 +54,13 @@ def test_a_tcn_step_sees_its_stated_past_and_no_future():
 def test_impossible_lengths_are_refused(lengths, message):
     with pytest.raises(ValueError, match=message):
         small_tcn("last")(rushlight.zeros(3, 2, 12), rushlight.tensor(lengths)).tolist()
+
+
+@pytest.mark.parametrize("make", [small_resnet, lambda: small_tcn("mean"), lambda: small_tcn("steps")])
+def test_a_ragged_batch_ignores_the_amount_and_content_of_its_padding(make):
+    model, lengths, seen = make(), rushlight.tensor([7, 1, 4]), []
+    clean = normal(3, 2, 12)
+    for x in clean[..., :7], np.where(np.arange(12) < lengths.numpy()[:, None, None], clean, np.nan):
+        y = model(rushlight.tensor(x), lengths)[..., :7]
+        seen.append([y, *rushlight.autograd.grad(y, list(model.parameters()), rushlight.tensor(normal(*y.shape)))])
+    assert_close(*seen)

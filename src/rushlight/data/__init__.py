@@ -23,6 +23,7 @@ from rushlight.data.samplers import (
     WeightedRandomSampler,
     balancing_weights,
 )
+from rushlight.data.sequences import LengthBatchSampler, PadCollate, as_streams
 from rushlight.data.splits import grouped_split, random_split, stratified_split, time_split
 from rushlight.data.workers import get_worker_info
 
@@ -35,8 +36,10 @@ __all__ = [
     "DataLoader",
     "Dataset",
     "IterableDataset",
+    "LengthBatchSampler",
     "Mixup",
     "Normalize",
+    "PadCollate",
     "RandomCrop",
     "RandomHorizontalFlip",
     "RandomSampler",
@@ -49,6 +52,7 @@ __all__ = [
     "TensorDataset",
     "ToFloat",
     "WeightedRandomSampler",
+    "as_streams",
     "balancing_weights",
     "default_collate",
     "default_convert",

@@ -15,7 +15,10 @@ from rushlight.models.classic import (
     vgg19,
     vgg19_bn,
 )
+from rushlight.models.decoding import Sampling, beam_search
+from rushlight.models.language import LanguageModel
 from rushlight.models.mobilenet import MobileNetV2, mobilenet_v2
+from rushlight.models.recurrent import Forecaster, SequenceClassifier, Tagger
 from rushlight.models.resnet import (
     ResNet,
     cifar_resnet,
@@ -30,6 +33,7 @@ from rushlight.models.resnet import (
     se_resnet18,
     se_resnet50,
 )
+from rushlight.models.seq2seq import Seq2Seq
 from rushlight.models.sequences import (
     TCN,
     BasicBlock1d,
@@ -48,14 +52,21 @@ __all__ = [
     "Bottleneck",
     "CausalBlock",
     "CausalConv1d",
+    "Forecaster",
     "InvertedResidual",
+    "LanguageModel",
     "MaskedConv1d",
     "MobileNetV2",
     "PlainNet",
     "ResNet",
     "ResNet1d",
+    "Sampling",
+    "Seq2Seq",
+    "SequenceClassifier",
     "SqueezeExcitation",
+    "Tagger",
     "alexnet",
+    "beam_search",
     "cifar_resnet",
     "conv_norm",
     "lenet5",

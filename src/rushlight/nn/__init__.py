@@ -26,6 +26,7 @@ from rushlight.nn.modules.activations import (
     Tanh,
     Threshold,
 )
+from rushlight.nn.modules.attention import Attention
 from rushlight.nn.modules.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from rushlight.nn.modules.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from rushlight.nn.modules.distances import CosineSimilarity, PairwiseDistance
@@ -73,6 +74,8 @@ from rushlight.nn.modules.pooling import (
     MaxUnpool1d,
     MaxUnpool2d,
 )
+from rushlight.nn.modules.recurrent import GRU, LSTM, RNN, RNNBase
+from rushlight.nn.modules.recurrent_cells import GRUCell, LSTMCell, RNNCell, RNNCellBase
 from rushlight.nn.modules.shaping import (
     CircularPad1d,
     CircularPad2d,
@@ -102,11 +105,15 @@ __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
+    "Attention",
     "AvgPool1d",
     "AvgPool2d",
     "BCELoss",
@@ -134,6 +141,7 @@ __all__ = [
     "Embedding",
     "Flatten",
     "Fold",
+    "GRUCell",
     "GaussianNLLLoss",
     "GroupNorm",
     "Hardsigmoid",
@@ -146,6 +154,7 @@ __all__ = [
     "InstanceNorm2d",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -171,6 +180,9 @@ __all__ = [
     "PixelShuffle",
     "PixelUnshuffle",
     "RMSNorm",
+    "RNNBase",
+    "RNNCell",
+    "RNNCellBase",
     "ReLU",
     "ReLU6",
     "ReflectionPad1d",

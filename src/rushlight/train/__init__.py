@@ -3,11 +3,10 @@
 from rushlight.train.callbacks import Callback, TimeLimit
 from rushlight.train.checkpoint import CheckpointError, load_checkpoint
 from rushlight.train.evaluation import evaluate, predict
-from rushlight.train.fitting import fit
+from rushlight.train.fitting import count_steps, fit
 from rushlight.train.history import History
 from rushlight.train.non_finite import NonFiniteError
 from rushlight.train.run import Run
-from rushlight.train.sources import count_steps
 
 __all__ = [
     "Callback",

@@ -18,6 +18,7 @@ from rushlight.train.objective import Objective, Transform, compiled, in_mode, p
 from rushlight.train.progress import Reporter, reporter
 from rushlight.train.randomness import random_state_kept
 from rushlight.train.sources import Data, Source, is_arrays, source_of
+from rushlight.train.windows import windowed
 
 
 @contextmanager
@@ -38,7 +39,7 @@ class Evaluator:
 
     def __init__(self, objective: Objective, source: Source, compile: bool) -> None:
         self.objective = objective
-        self.source = source
+        self.source = windowed(source, objective.carrier)
         self.sums = Sums(objective.metrics)
         self.step: Callable[[Any], None] = compiled(self._step) if compile else self._step
 
@@ -53,7 +54,8 @@ class Evaluator:
         with random_state_kept(self.source.generators()), _reading(self.source, self.objective.modules) as tickets:
             for done, ticket in enumerate(tickets, 1):
                 self.step(ticket)
-                examples += self.source.size(ticket)
+                if self.objective.carrier is None or self.objective.carrier.starting:
+                    examples += self.source.size(ticket)
                 after_batch(done)
         if not examples:
             raise ValueError(
@@ -70,6 +72,7 @@ def evaluate(
     metrics: Metrics = (),
     batch_size: int | None = None,
     transform: Transform | None = None,
+    bptt: int | None = None,
     progress: bool = False,
     compile: bool = True,
 ) -> dict[str, float]:
@@ -78,7 +81,7 @@ def evaluate(
     The arguments are those of `fit`, with `transform` in the part that its `augment` plays during validation.
     """
     model = plain_module(model)
-    objective = Objective(model, loss, named_metrics(metrics), _fixed(transform))
+    objective = Objective(model, loss, named_metrics(metrics), _fixed(transform), bptt)
     evaluator = Evaluator(objective, source_of(data, "data", model, batch_size), compile)
     with _shown(progress, "evaluating", evaluator.source) as shown:
         examples, means = evaluator(shown.advance)

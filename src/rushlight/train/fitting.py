@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Literal
 
-from rushlight.core.generator import manual_seed
+from rushlight.core import manual_seed, zeros
+from rushlight.data import TensorDataset
 from rushlight.data.arguments import whole_number
+from rushlight.data.samplers import batch_count
 from rushlight.nn import Module
 from rushlight.optim import AdamW, Optimizer
 from rushlight.train.best import Best
@@ -20,8 +22,9 @@ from rushlight.train.objective import Objective, plain_module
 from rushlight.train.progress import reporter
 from rushlight.train.run import Run
 from rushlight.train.schedule import Schedule
-from rushlight.train.sources import DEFAULT_BATCH_SIZE, Data, is_batched, source_of
+from rushlight.train.sources import DEFAULT_BATCH_SIZE, Data, is_arrays, is_batched, source_of
 from rushlight.train.stepping import Stepper
+from rushlight.train.windows import count_windows, windowed
 
 
 def fit(
@@ -43,6 +46,7 @@ def fit(
     clip_norm: float | None = None,
     clip_value: float | None = None,
     accumulate: int = 1,
+    bptt: int | None = None,
     patience: int | None = None,
     keep_best: bool | None = None,
     monitor: str | None = None,
@@ -75,6 +79,9 @@ def fit(
             by its weight: for the importance weights of a WeightedRandomSampler.
         clip_norm, clip_value: Limits on the gradient of each step.
         accumulate: How many batches make one optimizer step.
+        bptt: Truncate backpropagation through time. Each batch of (batch, time, ...) is cut into windows of this many
+            steps, which then count as batches. The model is called as `output, state = model(*inputs, state)`, with
+            None for a batch's first window; the state is carried to the next window, and its gradient is not.
         patience: Stop after this many epochs in a row without a better `monitor`.
         keep_best: End with the weights of the best epoch. The default is to do so when `patience` is given.
         monitor, mode: The key of the record that judges an epoch ("val_loss", or "loss" without `val`), and
@@ -96,8 +103,8 @@ def fit(
     if val is None and val_batch_size is not None:
         raise ValueError("val_batch_size was given without val.")
     model = plain_module(model)
-    objective = Objective(model, loss, named_metrics(metrics), augment)
-    source = source_of(train, "train", model, batch_size, shuffle)
+    objective = Objective(model, loss, named_metrics(metrics), augment, bptt)
+    source = windowed(source_of(train, "train", model, batch_size, shuffle), objective.carrier)
     evaluator = None
     if val is not None:
         if val_batch_size is None and not is_batched(val):
@@ -118,3 +125,16 @@ def fit(
     if seed is not None:
         manual_seed(seed)
     return run.train()
+
+
+def count_steps(
+    train: Data, *, epochs: int = 1, batch_size: int | None = None, accumulate: int = 1, bptt: int | None = None
+) -> int:
+    """How many optimizer steps `fit` takes with these arguments: the length for a schedule that advances by steps."""
+    if is_arrays(train):  # stand-ins of the same shapes, so that no array is copied
+        train = TensorDataset(*[zeros(()).expand(field.shape) for field in train])
+    source = source_of(train, "train", None, batch_size)
+    batches = source.length() if bptt is None else count_windows(source, whole_number("bptt", bptt))
+    if batches is None:
+        raise TypeError("The training data have no length, so their steps cannot be counted.")
+    return whole_number("epochs", epochs, least=0) * batch_count(batches, whole_number("accumulate", accumulate), False)

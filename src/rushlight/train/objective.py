@@ -16,6 +16,7 @@ from rushlight.nn.loss_calls import loss_calls
 from rushlight.train.metrics import Loss, Measured, Metric, measured
 from rushlight.train.randomness import noticing_global_draws
 from rushlight.train.sources import examples_in
+from rushlight.train.windows import Carrier
 
 Transform = Callable[..., Any]
 
@@ -67,10 +68,13 @@ def compiled(step: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Objective:
-    def __init__(self, model: Module, loss: Loss, metrics: dict[str, Metric], transform: Transform | None) -> None:
+    def __init__(
+        self, model: Module, loss: Loss, metrics: dict[str, Metric], transform: Transform | None, bptt: int | None
+    ) -> None:
         if not callable(loss) or isinstance(loss, type):
             raise TypeError(f"The loss must be a function or a module such as nn.CrossEntropyLoss(), not {loss!r}.")
         self.model = model
+        self.carrier = None if bptt is None else Carrier(model, bptt)
         self.loss = loss
         self.metrics = metrics
         self.transform = pipeline(transform)
@@ -89,7 +93,7 @@ class Objective:
         if self.transform.transforms:
             with noticing_global_draws():
                 first, target = (self.transform(first), None) if target is None else self.transform(first, target)
-        output, examples = self.model(first, *others), examples_in(batch)
+        output, examples = (self.carrier or self.model)(first, *others), examples_in(batch)
         with loss_calls() as calls:
             loss = measured("The loss", self.loss(output, target), calls, examples)
         results = {"loss": _weighted(loss, batch[-1]) if weighted else loss}

@@ -182,7 +182,9 @@ class Run:
 
     def _settings(self) -> dict[str, Any]:
         """What gives the saved position and state their meaning."""
+        carrier = self._stepper.objective.carrier
         return {
+            "bptt": carrier and carrier.window,
             "examples": self._source.examples(),
             "batches": self._source.length(),
             "batch_size": self._source.batch_size,
@@ -207,6 +209,7 @@ class Run:
             "augment": objective.transform,
             "sums": self._stepper.sums,
             "best": self._best,
+            **({} if objective.carrier is None else {"carried": objective.carrier}),
         }
 
     def _stateful_callbacks(self) -> list[Callback]:
@@ -231,7 +234,7 @@ class Run:
     def _load(self, state: dict[str, Any], folder: CheckpointFolder) -> None:
         try:
             saved, callbacks = state["settings"], self._stateful_callbacks()
-            then = {**saved, "callbacks with state": len(state["callbacks"])}
+            then = {"bptt": None, **saved, "callbacks with state": len(state["callbacks"])}
             now = {**self._settings(), "callbacks with state": len(callbacks)}
             if changes := [f"{key} was {then[key]!r} and is {now[key]!r}" for key in now if then[key] != now[key]]:
                 raise ValueError("; ".join(changes) + ".")

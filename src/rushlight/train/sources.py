@@ -12,9 +12,8 @@ from rushlight.core import from_numpy, trees
 from rushlight.core.generator import Generator
 from rushlight.core.tensor import Tensor
 from rushlight.data import DataLoader, Dataset, IterableDataset, TensorDataset, default_convert
-from rushlight.data.arguments import draw_seed, whole_number
+from rushlight.data.arguments import draw_seed
 from rushlight.data.loader import drawn, skipping
-from rushlight.data.samplers import batch_count
 from rushlight.graph.dtypes import float32
 from rushlight.nn import Module
 
@@ -143,14 +142,3 @@ def source_of(
     if shuffle is None:
         shuffle = not isinstance(data, IterableDataset)
     return Source(DataLoader(data, DEFAULT_BATCH_SIZE if batch_size is None else batch_size, shuffle), model)
-
-
-def count_steps(train: Data, *, epochs: int = 1, batch_size: int | None = None, accumulate: int = 1) -> int:
-    """How many optimizer steps `fit` takes with these arguments: the length for a schedule that advances by steps."""
-    if is_arrays(train):
-        train = DataLoader(range(len(train[0])), DEFAULT_BATCH_SIZE if batch_size is None else batch_size)
-        batch_size = None
-    batches = source_of(train, "train", None, batch_size).length()
-    if batches is None:
-        raise TypeError("The training data have no length, so their steps cannot be counted.")
-    return whole_number("epochs", epochs, least=0) * batch_count(batches, whole_number("accumulate", accumulate), False)

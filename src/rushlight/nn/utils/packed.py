@@ -2,41 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from rushlight.core import Tensor, arange, as_tensor, cat, where
+import numpy as np
+
+from rushlight.core import Tensor, arange, as_tensor, from_numpy, where
 from rushlight.core.context import forbid_tracing
 from rushlight.core.functions.arguments import expect_tensor
-from rushlight.core.fused import fused
+from rushlight.core.trace import is_tracing
 from rushlight.graph.dtypes import float32, float64, int64
 from rushlight.graph.node import ShapeError
 from rushlight.nn.functional.checks import as_indices, checked
 
 Lengths = Tensor | Sequence[int]
-_UNSORTED = "The lengths must be in descending order. Sort the batch, or pass enforce_sorted=False."
 
 
-def _out_of_range(steps: int) -> str:
-    return f"A length must lie between 1 and {steps}, the number of time steps, but got {{}}."
-
-
-@fused
-def _in_range(lengths: Tensor, steps: int) -> Tensor:
-    lengths = as_indices(lengths, "lengths")
-    return checked(lengths, (lengths > 0) & (lengths <= steps), ShapeError, _out_of_range(steps))
+def insist(values: Tensor, ok: Callable[[Any], Any], error: type[Exception], message: str) -> Tensor:
+    """`values`, which must all be `ok`. They are read now, or in a compiled function checked when it runs."""
+    if is_tracing():
+        return checked(values, ok(values), error, message)
+    array = values._array()
+    if (wrong := array[~ok(array)]).size:
+        raise error(message.format(wrong[0]))
+    return values
 
 
 def valid_lengths(lengths: Lengths, batch: int, steps: int) -> Tensor:
-    """The lengths as int64. A bad one in a list raises at once, and in a tensor by the next read."""
+    """The lengths of a batch's sequences, as int64."""
     vector = as_tensor(lengths)
     if vector._shape != (batch,):
         raise ShapeError(f"A batch of {batch} sequences needs {batch} lengths, but they have shape {vector._shape}.")
-    if not isinstance(lengths, Tensor):
-        for length in lengths:
-            if not isinstance(length, Tensor) and not 0 < length <= steps:
-                raise ShapeError(_out_of_range(steps).format(length))
-    return _in_range(vector, steps)
+    message = f"A length must lie between 1 and {steps}, the number of time steps, but got {{}}."
+    return insist(as_indices(vector, "lengths"), lambda each: (each > 0) & (each <= steps), ShapeError, message)
 
 
 def padded_with(value: float, x: Tensor, lengths: Tensor, time_dim: int) -> Tensor:
@@ -56,17 +54,14 @@ def reordered(x: Tensor, order: Tensor | None) -> Tensor:
     return x if order is None else x.index_select(1, order)
 
 
-@fused
-def _longest_first(lengths: Tensor) -> tuple[Tensor, Any, Tensor]:
-    """The sorted lengths, the order, and its inverse. Comparing all pairs reads no value, unlike a sort."""
+def _longest_first(lengths: Tensor) -> tuple[Tensor, ...]:
+    """The sorted lengths, the order, and its inverse. Equal lengths keep their order."""
+    if not is_tracing():  # as data, so that asking for the longest later does not cut the pending graph in two
+        order = np.argsort(-lengths._array(), kind="stable")
+        return tuple(map(from_numpy, (lengths._array()[order], order, order.argsort())))
     rows, own = arange(len(lengths)), lengths.unsqueeze(1)
     ranks = ((lengths > own) | ((lengths == own) & (rows < rows.unsqueeze(1)))).sum(1)
-    return lengths.scatter(0, ranks, lengths), invert_permutation(ranks), ranks
-
-
-@fused
-def _descending(lengths: Tensor) -> Tensor:
-    return checked(lengths, cat([lengths[:1], lengths[:-1]]) >= lengths, RuntimeError, _UNSORTED)
+    return lengths.scatter(0, ranks, lengths), rows.scatter(0, ranks, rows), ranks
 
 
 class PackedSequence(tuple[Any, ...]):
@@ -87,7 +82,7 @@ class PackedSequence(tuple[Any, ...]):
         unsorted_indices: Tensor | None = None,
     ) -> PackedSequence:
         if batch_sizes is None:
-            return cls(*data) if isinstance(data, tuple | list) and len(data) > 1 else cls(data, as_tensor([]))
+            raise TypeError("A PackedSequence needs batch_sizes. To pack a padded batch, call pack_padded_sequence.")
         forbid_tracing("Making a PackedSequence from batch_sizes")
         sizes = as_tensor(batch_sizes).tolist()
         steps = expect_tensor(data, "The data")._shape[:1]
@@ -170,15 +165,7 @@ def _positions(within: Tensor) -> Tensor:
     return within.flatten().nonzero().flatten()
 
 
-def pack_padded_sequence(
-    input: Tensor, lengths: Lengths, batch_first: bool = False, enforce_sorted: bool = True
-) -> PackedSequence:
-    """Mark where each sequence of (time, batch, ...) ends. With `enforce_sorted`, the longest must come first."""
-    if expect_tensor(input).dim() < 2 or 0 in input._shape[:2]:
-        raise ShapeError(f"Packing needs at least one sequence and one time step, but got shape {input._shape}.")
-    rows = input.transpose(0, 1) if batch_first else input
-    vector = valid_lengths(lengths, rows._shape[1], len(rows))
-    if enforce_sorted:
-        return PackedSequence._make((rows.clone(), _descending(vector), None, None))
-    vector, order, ranks = _longest_first(vector)
+def sorted_by_length(rows: Tensor, lengths: Lengths) -> PackedSequence:
+    """Pack (time, batch, ...) in any order, keeping all of its steps."""
+    vector, order, ranks = _longest_first(valid_lengths(lengths, rows._shape[1], len(rows)))
     return PackedSequence._make((reordered(rows, order), vector, order, ranks))

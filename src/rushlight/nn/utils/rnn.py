@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
-from rushlight.core import Tensor, cat, stack
+import numpy as np
+
+from rushlight.core import Tensor, cat, from_numpy, promote_types, stack
 from rushlight.core.functions.arguments import expect_tensor
 from rushlight.core.trace import is_tracing, require
 from rushlight.graph.node import ShapeError
 from rushlight.nn.utils.packed import (
     Lengths,
     PackedSequence,
+    insist,
     invert_permutation,
-    pack_padded_sequence,
     padded_with,
     reordered,
+    sorted_by_length,
+    valid_lengths,
 )
 
 __all__ = [
@@ -36,23 +41,44 @@ def _stretched(x: Tensor, steps: int, value: float, side: str = "right") -> Tens
     return cat([x, padding] if side == "right" else [padding, x])
 
 
+def pack_padded_sequence(
+    input: Tensor, lengths: Lengths, batch_first: bool = False, enforce_sorted: bool = True
+) -> PackedSequence:
+    """Mark where each sequence of (time, batch, ...) ends. With `enforce_sorted`, the longest must come first."""
+    if expect_tensor(input).dim() < 2 or 0 in input._shape[:2]:
+        raise ShapeError(f"Packing needs at least one sequence and one time step, but got shape {input._shape}.")
+    rows = input.transpose(0, 1) if batch_first else input
+    if enforce_sorted:
+        vector = valid_lengths(lengths, rows._shape[1], len(rows))
+        message = "The lengths must be in descending order. Sort the batch, or pass enforce_sorted=False."
+        earlier = [0, *range(len(vector) - 1)]
+        vector = insist(vector, lambda each: each[earlier] >= each, RuntimeError, message)
+        packed = PackedSequence._make((rows.clone(), vector.clone(), None, None))
+    else:
+        packed = sorted_by_length(rows, lengths)
+    if is_tracing() and not isinstance(lengths, Tensor) and all(isinstance(length, int) for length in lengths):
+        return packed._make((packed.sorted_rows[: max(lengths)], *packed._held()[1:]))  # the longest is known
+    return packed
+
+
 def _steps_to_keep(sequence: PackedSequence, total_length: int | None) -> int:
-    longest = sequence.sorted_lengths[0]
-    if total_length is not None:
-        message = f"total_length={total_length} is less than the longest sequence, which has {{}} steps."
-        if not is_tracing() and int(longest) > total_length:
-            raise ValueError(message.format(int(longest)))
-        require(longest <= total_length, ValueError, message, longest)
-        return total_length
+    longest, steps = sequence.sorted_lengths[0], len(sequence.sorted_rows)
     if not is_tracing():
-        return int(longest)
-    steps = len(sequence.sorted_rows)
-    message = (
-        f"The longest sequence has {{}} of {steps} steps, but inside a compiled function the shape that "
-        f"pad_packed_sequence gives cannot follow the lengths. Pass total_length={steps}."
-    )
-    require(longest == steps, RuntimeError, message, longest)
-    return steps
+        steps = int(longest)
+    elif total_length is None:
+        message = (
+            f"The longest sequence has {{}} of {steps} steps, but inside a compiled function the shape that "
+            f"pad_packed_sequence gives cannot follow the lengths. Pass total_length={steps}."
+        )
+        require(longest == steps, RuntimeError, message, longest)
+    if total_length is None:
+        return steps
+    if total_length < steps:
+        message = f"total_length={total_length} is less than the longest sequence, which has {{}} steps."
+        if not is_tracing():
+            raise ValueError(message.format(steps))
+        require(longest <= total_length, ValueError, message, longest)
+    return total_length
 
 
 def pad_packed_sequence(
@@ -81,11 +107,27 @@ def pad_sequence(
     if padding_side not in ("left", "right"):
         raise ShapeError(f"padding_side must be 'left' or 'right', not {padding_side!r}.")
     rows = [expect_tensor(each, "A sequence") for each in sequences]
+    return padded_to(longest_of(rows), rows, batch_first, padding_value, padding_side)
+
+
+def longest_of(rows: Sequence[Tensor]) -> int:
     if not rows or any(not row._shape or row._shape[1:] != rows[0]._shape[1:] for row in rows):
         shapes = sorted({row._shape for row in rows})
-        raise ShapeError(f"pad_sequence needs sequences that differ only in their first size, but got {shapes}.")
-    steps, dtype = max(map(len, rows)), rows[0].dtype
-    return stack([_stretched(row.to(dtype), steps, padding_value, padding_side) for row in rows], int(not batch_first))
+        raise ShapeError(f"Padding needs sequences that differ only in their first size, but got shapes {shapes}.")
+    return max(map(len, rows))
+
+
+def padded_to(steps: int, rows: Sequence[Tensor], batch_first: bool, value: float, side: str = "right") -> Tensor:
+    dtype = reduce(promote_types, {row.dtype for row in rows})
+    if is_tracing() or any(row.requires_grad for row in rows):
+        return stack([_stretched(row.to(dtype), steps, value, side) for row in rows], int(not batch_first))
+    # A copy, since each new set of lengths would be a new plan.
+    batch = np.empty((len(rows), steps, *rows[0]._shape[1:]), dtype.numpy)
+    batch.fill(value)
+    for slot, row in zip(batch, rows):
+        start = 0 if side == "right" else steps - len(row)
+        slot[start : start + len(row)] = row._array()
+    return from_numpy(batch if batch_first else np.ascontiguousarray(batch.swapaxes(0, 1)))
 
 
 def unpad_sequence(padded_sequences: Tensor, lengths: Lengths, batch_first: bool = False) -> list[Tensor]:

@@ -1,0 +1,106 @@
+"""The equations of the recurrent cells. Each function takes weights and gives a step for `scan`.
+
+A cell calls that step once and a layer scans it. The products stay outside the fused gates, where the compiler can
+move those of the input out of the loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rushlight.core import Tensor
+from rushlight.core.functions.products import linear
+from rushlight.core.fused import fused
+
+State = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
+Step = Callable[[State, Tensor], tuple[State, Tensor]]
+
+
+class Weights(NamedTuple):
+    """One cell's parameters, under PyTorch's names and in its order."""
+
+    weight_ih: Tensor
+    weight_hh: Tensor
+    bias_ih: Tensor | None = None
+    bias_hh: Tensor | None = None
+    weight_hr: Tensor | None = None
+
+    def summed_bias(self) -> Tensor | None:
+        return None if self.bias_ih is None or self.bias_hh is None else self.bias_ih + self.bias_hh
+
+
+def rnn_step(weights: Weights, nonlinearity: str) -> Step:
+    """h' = φ(W x + U h + b)."""
+    bias = weights.summed_bias()
+
+    def step(state: State, x: Tensor) -> tuple[State, Tensor]:
+        total = linear(x, weights.weight_ih, bias) + linear(state[0], weights.weight_hh)
+        h = total.tanh() if nonlinearity == "tanh" else total.relu()
+        return (h,), h
+
+    return step
+
+
+@fused
+def _lstm_gates(from_input: Tensor, from_state: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    write, forget, candidate, read = (from_input + from_state).chunk(4, dim=-1)
+    cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
+    return read.sigmoid() * cell.tanh(), cell
+
+
+def lstm_step(weights: Weights) -> Step:
+    """c' = f c + i g and h' = o tanh(c'), projected if there is a `weight_hr`. The gates' order is i, f, g, o."""
+    bias = weights.summed_bias()
+
+    def step(state: State, x: Tensor) -> tuple[State, Tensor]:
+        h, cell = state
+        h, cell = _lstm_gates(linear(x, weights.weight_ih, bias), linear(h, weights.weight_hh), cell)
+        if weights.weight_hr is not None:
+            h = linear(h, weights.weight_hr)
+        return (h, cell), h
+
+    return step
+
+
+def _gru_mix(update: Tensor, candidate: Tensor, h: Tensor) -> Tensor:
+    new = candidate.tanh()
+    return new + update.sigmoid() * (h - new)
+
+
+@fused
+def _gru_gates(from_input: Tensor, from_state: Tensor, h: Tensor) -> Tensor:
+    (reset_x, update_x, candidate_x), (reset_h, update_h, candidate_h) = (
+        from_input.chunk(3, -1),
+        from_state.chunk(3, -1),
+    )
+    return _gru_mix(update_x + update_h, candidate_x + (reset_x + reset_h).sigmoid() * candidate_h, h)
+
+
+def gru_step(weights: Weights, reset_after: bool) -> Step:
+    """h' = z h + (1 − z) n, where n = tanh(W x + r (U h)), or tanh(W x + U (r h)). The gates' order is r, z, n."""
+    return _reset_after_step(weights) if reset_after else _reset_before_step(weights)
+
+
+def _reset_after_step(weights: Weights) -> Step:
+    def step(state: State, x: Tensor) -> tuple[State, Tensor]:
+        (h,) = state
+        from_input = linear(x, weights.weight_ih, weights.bias_ih)
+        h = _gru_gates(from_input, linear(h, weights.weight_hh, weights.bias_hh), h)  # r scales this bias too
+        return (h,), h
+
+    return step
+
+
+def _reset_before_step(weights: Weights) -> Step:
+    bias = weights.summed_bias()
+    for_reset, for_update, for_candidate = weights.weight_hh.chunk(3)
+
+    def step(state: State, x: Tensor) -> tuple[State, Tensor]:
+        (h,) = state
+        reset, update, candidate = linear(x, weights.weight_ih, bias).chunk(3, -1)
+        kept = (reset + linear(h, for_reset)).sigmoid() * h
+        h = _gru_mix(update + linear(h, for_update), candidate + linear(kept, for_candidate), h)
+        return (h,), h
+
+    return step
