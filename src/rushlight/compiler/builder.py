@@ -116,8 +116,18 @@ class Builder:
             return self.expand(self.map(op, [self.view(arg, varying, corner) for arg in args], dtype, attrs), shape)
         order = _full_order(shape, args[leader].strides)
         if args[0].size >= TRANSPOSE_FROM:
-            args = [self.arrange(arg, order) if _is_transposed(arg, order) else arg for arg in args]
+            args = [self._turned(arg, order) for arg in args]
         return self.make(MAP, args, (op, attrs), shape, dtype or op.gives or args[-1].dtype, dense(shape, order))
+
+    def _turned(self, term: Term, order: Order) -> Term:
+        """`term` in `order`. What is cheap is computed after turning its source, so that is turned only once."""
+        if not _is_transposed(term, order):
+            return term
+        if term.kind is MAP and term.sources is not None:
+            op, attrs = term.attrs
+            args = [self._turned(arg, order) for arg in term.args]
+            return self.make(MAP, args, (op, attrs), term.shape, term.dtype, dense(term.shape, order))
+        return self.arrange(term, order)
 
     def cast(self, term: Term, dtype: DType) -> Term:
         return term if term.dtype is dtype else self.map(elementwise.CAST, [term], dtype, (term.dtype, dtype))
@@ -233,6 +243,8 @@ def _weigh(term: Term) -> None:
         if base.kind is CONSTANT or base.kind is POSITION or base.size * 4 <= term.size:
             continue
         if base.sources is None:
+            if base.kind is MAP and base.dtype.itemsize >= term.dtype.itemsize:
+                return  # one of the two has to be stored, and it may as well be the finished value
             sources.add(base)
         else:
             sources |= base.sources

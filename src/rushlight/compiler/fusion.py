@@ -42,6 +42,8 @@ def choose_stored(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Term]:
     """Mark the terms that get a buffer, and return them in order. The rest are computed where they are used."""
     sites: dict[Term, object] = dict.fromkeys(outputs, MANY)  # the one statement that needs each live term, or MANY
     inlined: dict[object, int] = {}
+    viewed: dict[Term, int] = {}  # how many elements are read through views
+    used_whole: set[Term] = set()
     for term in outputs:
         term.stored = True
     for term in reversed(terms):
@@ -54,12 +56,17 @@ def choose_stored(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Term]:
             if repeated and base.args and not _is_free(base):
                 base.stored = True
             site = site if site is MANY else (site, term)
+            viewed[base] = viewed.get(base, 0) + term.size * (1 + (site is MANY))
         elif term.args and not term.stored:
+            if site is MANY and term not in used_whole and viewed.get(term, term.size + 1) <= term.size:
+                site = term  # its slices go to different places, but each element is computed once
             root = _root(site)
             inlined[root] = inlined.get(root, 0) + 1
             if term.sources is None if site is MANY else inlined[root] > MAX_INLINED:
                 term.stored = True
         _store_operands(term)
+        if term.kind is not VIEW:
+            used_whole.update(term.args)
         for position, arg in enumerate(term.args):
             use = site if not term.stored else (term, position) if term.kind in (ASSEMBLE, LOOP) else term
             sites[arg] = use if sites.get(arg, use) == use else MANY
@@ -113,6 +120,7 @@ def _transposes(term: Term, arg: Term, piece: Piece) -> bool:
 class _Fuser:
     def __init__(self, late: set[Term]) -> None:
         self.late = late
+        self.merged: dict[Kernel, Kernel] = {}  # where each absorbed kernel went
         self.kernels: list[Kernel] = []
         self.expressions: dict[tuple[Term, Index], Expression] = {}
         self.writers: dict[Term, list[Kernel]] = {}
@@ -185,7 +193,12 @@ class _Fuser:
             writers.append(self.add_statement(Statement(Access(term, index), self.compute(term, index)), term.shape))
 
     def needs(self, reads: dict[Access, None]) -> list[Kernel]:
-        return [kernel for access in reads for kernel in self.writers.get(access.buffer, ())]
+        return [self.current(kernel) for access in reads for kernel in self.writers.get(access.buffer, ())]
+
+    def current(self, kernel: Kernel) -> Kernel:
+        while kernel in self.merged:
+            kernel = self.merged[kernel]
+        return kernel
 
     def add_native(self, term: Term) -> Kernel:
         native = term.attrs
@@ -208,7 +221,7 @@ class _Fuser:
                     self.add_statement(Statement(write, self.value(initial, identity(initial.shape))), initial.shape)
                 )
         whole = {Access(each, ((0, ()),) * len(each.shape)): None for each in term.args[len(loop.starts) :]}
-        kernel = Kernel(len(self.kernels), (), whole, [*starts, *self.needs(whole)])
+        kernel = Kernel(len(self.kernels), (), whole, [*map(self.current, starts), *self.needs(whole)])
         buffers = dict.fromkeys(loop.windows[result].source for result, _ in loop.results)
         kernel.writes = [Access(buffer, ((0, ()),) * len(buffer.shape)) for buffer in buffers]
         kernel.form, kernel.alone = loop, True
@@ -220,23 +233,29 @@ class _Fuser:
         self, statement: Statement, space: Shape, after: Sequence[Kernel] = (), alone: bool = False
     ) -> Kernel:
         reads = statement.value.reads | (statement.position.reads if statement.position else {})
-        kernel = Kernel(len(self.kernels), space, reads, [*after, *self.needs(reads)])
+        kernel = Kernel(len(self.kernels), space, reads, [*map(self.current, after), *self.needs(reads)])
         kernel.statements.append(statement)
         kernel.writes.append(statement.write)
         kernel.length, kernel.alone = statement.value.cost, alone
+        if after:
+            kernel.rewrites.add(statement.write.buffer)
         self.kernels.append(kernel)
         if alone:
             return kernel
-        for host in self.hosts(kernel):
+        joined = False
+        for host in map(self.current, list(self.hosts(kernel))):
             same_side = (host.writes[0].buffer in self.late) == (statement.write.buffer in self.late)
-            if same_side and host not in after and _fits(host, kernel) and host.absorb(kernel):
-                host.statements.append(statement)
-                host.writes.append(statement.write)
-                host.reads |= reads
+            allowed = host is not kernel and same_side and (not joined or host in kernel.needs)
+            if allowed and _fits(host, kernel) and host.absorb(kernel):
+                host.statements += kernel.statements
+                host.writes += kernel.writes
+                host.reads |= kernel.reads
                 host.length += kernel.length
+                host.rewrites |= kernel.rewrites
                 kernel.statements, kernel.writes = [], []
+                self.merged[kernel] = host
                 kernel = host
-                break
+                joined = True
         for access in reads:
             self.readers[access] = kernel
         return kernel
@@ -265,22 +284,21 @@ def _expression(op: object, attrs: object, args: Sequence[Expression], term: Ter
     return expression
 
 
-def _fits(host: Kernel, kernel: Kernel) -> bool:
-    if host.alone or host.space != kernel.space or host.length + kernel.length > MAX_LENGTH:
+def _fits(a: Kernel, b: Kernel) -> bool:
+    if a.alone or a.space != b.space or a.length + b.length > MAX_LENGTH:
         return False
-    if len(host.reads | kernel.reads) + len(host.writes) >= MAX_OPERANDS + sum(
-        map(host.reads.__contains__, host.writes)
-    ):
+    if len(a.reads | b.reads | dict.fromkeys(a.writes + b.writes)) > MAX_OPERANDS:
         return False
-    write, whole = kernel.writes[0], identity(host.space)
-    for other in host.writes:
-        if other.reduces and write.reduces and axes_of(other.index) != axes_of(write.index):
-            return False
-        # What the host writes can be read only as the value just computed at the same point.
-        for access in kernel.reads:
-            if access.buffer is other.buffer and (
-                access != other or other.index != whole or other.buffer.shape != host.space
-            ):
+    if len({axes_of(write.index) for write in a.writes + b.writes if write.reduces}) > 1:
+        return False
+    whole = identity(a.space)
+    for writer, other in (a, b), (b, a):
+        for write in writer.writes:
+            # What one writes, the other can read only as the value just computed at the same point.
+            plain = write.index == whole and write.buffer.shape == a.space
+            if any(access.buffer is write.buffer and not (plain and access == write) for access in other.reads):
+                return False
+            if write.buffer in other.rewrites and other in writer.users:
                 return False
     return True
 

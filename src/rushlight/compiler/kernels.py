@@ -54,7 +54,7 @@ class Kernel(Group):
     """Either fused statements, or a back end's own `form`."""
 
     __slots__ = (
-        "alone", "body", "checks", "cycles", "form", "length", "reads", "space", "split", "staged", "statements",
+        "alone", "body", "checks", "cycles", "form", "length", "reads", "rewrites", "space", "split", "staged", "statements",
         "writes",
     )  # fmt: skip
 
@@ -63,6 +63,7 @@ class Kernel(Group):
         self.space = space
         self.reads = dict.fromkeys(reads)
         self.writes: list[Access] = []
+        self.rewrites: set[Term] = set()  # buffers that it writes after an earlier kernel
         self.statements: list[Statement] = []
         self.body: tuple[dict[Expression, int], list[Expression]] = {}, []  # numbered, arguments first
         self.form: Any = None  # (the back end's description, its operands in order)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from math import prod
 from typing import Any
 
+from rushlight.compiler.arena import ALIGNMENT
 from rushlight.compiler.builder import Builder, natural_order
 from rushlight.compiler.terms import CONSTANT, GATHER, LOOP, NATIVE, RESULT, STEP, SUM, Loop, Term, Window
 from rushlight.graph import elementwise, views
@@ -17,6 +18,7 @@ from rushlight.graph.program import inline, linearise
 from rushlight.graph.scan import Scan, extends_over_time, over_time
 
 Lower = Callable[[Op, list[Any], Any], Term]
+SAME_SET_BYTES = 2048
 LEAST_ROWS_IN_LOOP = 8  # with fewer rows, a product is far faster over all steps at once
 
 
@@ -186,7 +188,11 @@ class _Lowering:
 
         def result(value: Term, slots: int, order: tuple[int, ...]) -> Term:
             shape = slots, *value.shape
-            return Term(RESULT, (), None, shape, value.dtype, dense(shape, (0, *[axis + 1 for axis in order])))
+            # Products read these down their columns. Rows a long power of two apart would share a few cache sets.
+            room = list(shape)
+            if len(order) > 1 and shape[order[-1] + 1] * value.dtype.itemsize % SAME_SET_BYTES == 0:
+                room[order[-1] + 1] += ALIGNMENT // value.dtype.itemsize
+            return Term(RESULT, (), None, shape, value.dtype, dense(tuple(room), (0, *[axis + 1 for axis in order])))
 
         # A state whose history nobody needs alternates between two slots.
         carries = []

@@ -17,6 +17,8 @@ from rushlight.compiler.terms import ADD, Loop, Split, Term
 CHUNK_CYCLES = 3000  # less work than this is not worth a chunk of its own
 PARALLEL_CYCLES = 8000  # nor is less than this worth a second thread
 ENOUGH_CHUNKS = 32
+NEGLIGIBLE = 0.005  # a kernel with a smaller share of its task has no say in the grain
+RELOAD_BYTES_PER_CYCLE = 0.5
 MAX_PARTS = 64
 MAX_PARTIAL_BYTES = 2**18
 
@@ -30,6 +32,7 @@ class Task(Group):
     __slots__ = (
         "axes",
         "chunks",
+        "cycles",
         "extent",
         "grain",
         "kernels",
@@ -47,6 +50,7 @@ class Task(Group):
         self.kernels = [kernel]
         self.extent = self.grain = kernel.space[kernel.split.axis] if kernel.split else 1
         self.least = kernel.split.least if kernel.split else 1
+        self.cycles = kernel.cycles
         self.chunks = self.parts = 1
         self.loop: Loop | None = None  # consecutive tasks of one loop are repeated together
         self.outside: dict[Term, int | None] = {}  # the buffers that its loop uses from outside
@@ -147,15 +151,22 @@ def _compatible(a: Task, b: Task, machine: Machine, staging: bool) -> bool:
             return False
     if staging:
         return True
-    # Operands that every chunk needs whole, such as weights, must stay in the cache beside each other.
+    # Operands that every chunk needs whole, such as weights, must stay in the cache beside each other, or be
+    # used so much that fetching them again does not matter.
     apart = max(sum(buffer.bytes for buffer in task.resident) for task in (a, b))
     together = sum(buffer.bytes for buffer in a.resident | b.resident)
-    return together <= max(machine.l2_bytes // 2, apart * 9 // 8)
+    chunk_cycles = (a.cycles + b.cycles) / a.extent * max(a.least, b.least)
+    return together <= max(machine.l2_bytes // 2, apart * 9 // 8, chunk_cycles * RELOAD_BYTES_PER_CYCLE)
 
 
 def join(a: Task, b: Task) -> None:
     a.kernels += b.kernels
-    a.least = max(a.least, b.least)
+    a.least = (
+        max(a.least, b.least)
+        if min(a.cycles, b.cycles) > (a.cycles + b.cycles) * NEGLIGIBLE
+        else max((a.cycles, a.least), (b.cycles, b.least))[1]
+    )
+    a.cycles += b.cycles
     a.resident |= b.resident
     a.written |= b.written
     for buffer, axis in b.axes.items():
@@ -165,15 +176,17 @@ def join(a: Task, b: Task) -> None:
 
 def cut(task: Task, machine: Machine) -> None:
     """Choose the grain and the number of parts."""
-    cycles = sum(kernel.cycles for kernel in task.kernels)
+    cycles = task.cycles
     if task.extent == 1 or cycles < PARALLEL_CYCLES:
         return
-    multiple = lcm(*[kernel.split.multiple for kernel in task.kernels if kernel.split])
+    weighty = [kernel.split for kernel in task.kernels if kernel.split and kernel.cycles >= cycles * NEGLIGIBLE]
+    multiple = lcm(*[split.multiple for split in weighty])
+    least = max([split.least for split in weighty], default=1)
     streamed = sum(b.bytes for b in task.axes if b not in task.resident and not b.is_counter)
     count = 1
     while count < ENOUGH_CHUNKS or streamed > count * machine.l2_bytes // 4:
         grain = -(-task.extent // (2 * count * multiple)) * multiple
-        if grain >= task.grain or cycles < 2 * count * CHUNK_CYCLES or (grain < task.least and count > 1):
+        if grain >= task.grain or cycles < 2 * count * CHUNK_CYCLES or (grain < least and count > 1):
             break
         count, task.grain = 2 * count, grain
     task.chunks = -(-task.extent // task.grain)

@@ -121,7 +121,10 @@ def fused(function: F) -> F:
     def call(*args: Any, **kwargs: Any) -> Any:
         tensors: list[Tensor] = []
         signature = trees.flatten((args, kwargs), tensors, _about)
-        entry = entries.get(signature)
+        try:
+            entry = entries.get(signature)
+        except TypeError as error:
+            raise TypeError(f"{function.__name__.strip('_')} takes tensors and plain values ({error}).") from None
         if entry is None:
             if len(entries) >= MAX_SIGNATURES:
                 entries.clear()

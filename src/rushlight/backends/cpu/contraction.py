@@ -104,7 +104,11 @@ def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
                     chosen[which] = chosen[which] or order_of(operand.strides)  # each chunk copies its own columns
                 elif awkward and (pays or free[which]) and sizes[vector] > PANEL_VECTORS * total.lanes:
                     cycles *= 1.15
-            elif far and step >= LONG_STRIDE and not (own_chunks and split is not None and split.axis not in labels[2]):
+            elif (
+                far
+                and step % LONG_STRIDE == 0
+                and not (own_chunks and split is not None and split.axis not in labels[2])
+            ):
                 # Each term of the sum is on a cache line of its own, of which a tile uses a part.
                 if not pays:
                     cycles *= 1.1

@@ -68,8 +68,9 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
         summed.append(summed.pop(summed.index(max(reversed(summed), key=lambda axis: axis.extent))))
     # One panel of the operand that the columns move through serves every row before the next is touched.
     panel = B if tile.column.strides[B] else A
-    outer = [axis for axis in others if axis.strides[OUT] and axis.strides[panel]]
-    inner = [axis for axis in others if axis.strides[OUT] and not axis.strides[panel]]
+    reused = [axis for axis in others if not axis.strides[panel] and not all(tile.column.strides)]
+    outer = [axis for axis in others if axis.strides[OUT] and axis not in reused]
+    inner = [axis for axis in others if axis.strides[OUT] and axis in reused]
 
     summed = summed or [UNIT]
     panel_bytes = (

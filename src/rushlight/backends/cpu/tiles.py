@@ -71,7 +71,9 @@ def best_tile(axes: tuple[Axis, ...], lanes: int, machine: Machine, any_rows: bo
                     break
                 streamed = sum(count for count, stride in zip(loads, vector.strides) if stride)
                 # A panel of vectors that leaves the first cache comes at about one in two cycles.
-                far = 2 if depth * streamed * machine.vector_bytes > machine.l1_bytes // 2 else 0
+                far = 2.2 if depth * streamed * machine.vector_bytes > machine.l1_bytes // 2 else 0
+                if all(vector.strides):  # nothing is reused, so whole rows are read in sequence rather than in strips
+                    far = 1.2 + 1 / columns
                 whole, rest = divmod(width, columns)
                 counts = [(-(-width // columns), columns)] if dot else [(whole, columns), (bool(rest), rest)]
                 cycles = 0.0
