@@ -8,11 +8,11 @@ from typing import Any
 
 from rushlight.compiler.arena import ALIGNMENT
 from rushlight.compiler.builder import Builder, natural_order
-from rushlight.compiler.terms import CONSTANT, GATHER, LOOP, NATIVE, RESULT, STEP, SUM, Loop, Term, Window
+from rushlight.compiler.terms import CONSTANT, GATHER, LOOP, MAX, NATIVE, RESULT, STEP, SUM, Loop, Term, Window
 from rushlight.graph import elementwise, views
 from rushlight.graph.affine import dense
-from rushlight.graph.dtypes import bool_
-from rushlight.graph.node import PLACEHOLDER, Node, Op
+from rushlight.graph.dtypes import bool_, int64
+from rushlight.graph.node import PLACEHOLDER, POSITION, Node, Op
 from rushlight.graph.products import CONTRACT
 from rushlight.graph.program import inline, linearise
 from rushlight.graph.scan import Scan, extends_over_time, over_time
@@ -158,7 +158,23 @@ class _Lowering:
         timed = [arg not in self.fixed for arg in node.args]
         labels = [(time, *each) if has else each for each, has in zip(node.attrs, [*timed, not summed])]
         args = [self.all_steps(arg) if has else self.fixed[arg] for arg, has in zip(node.args, timed)]
+        rows = [
+            each[0] for arg, each in zip(node.args, node.attrs) if arg in self.step and arg in self.stateful and each
+        ]
+        if summed and self.lengths is not None and rows and rows[0] not in node.attrs[2]:  # finished rows add zeros
+            args.append(self.active_rows(self.lengths))
+            labels.append((time, rows[0]))
         return self.lower(CONTRACT, args, tuple(labels))
+
+    def active_rows(self, lengths: Term) -> Term:
+        """For each step, how many rows there are up to the last that has not finished."""
+        lower, steps = self.lower, self.scan.steps
+        active = lower(elementwise.LESS, [lower(POSITION, [], ((steps, 1), int64)), lengths], None)
+        numbers = lower(
+            elementwise.ADD, [lower(POSITION, [], (lengths.shape, int64)), self.builder.constant(1, int64)], None
+        )
+        counts = lower(elementwise.WHERE, [active, numbers, self.builder.constant(0, int64)], None)
+        return self.builder.arrange(self.builder.reshape(self.builder.reduce(MAX, counts, (1,)), (steps,)), (0,))
 
     def summed(self, node: Node) -> Term:
         """The sum over time. It moves inside what is linear, so that a weight's gradient is one product."""

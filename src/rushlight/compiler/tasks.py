@@ -214,7 +214,7 @@ def form_tasks(kernels: Sequence[Kernel], apart: Sequence[tuple[Kernel, Kernel]]
 
     def merge(producer: Kernel, consumer: Kernel) -> None:
         a, b = task_of[producer], task_of[consumer]
-        if a is b or not _compatible(a, b, machine, producer.staged):
+        if a is b or not _compatible(a, b, machine, producer.staged and producer in consumer.needs):
             return
         if len(a.kernels) < len(b.kernels):
             a, b = b, a
@@ -227,6 +227,13 @@ def form_tasks(kernels: Sequence[Kernel], apart: Sequence[tuple[Kernel, Kernel]]
             for need in sorted(kernel.needs, key=lambda need: -need.rank):
                 if need.staged == staged:
                     merge(need, kernel)
+    readers: dict[Term, Kernel] = {}
+    for kernel in kernels:  # tasks that stream the same large buffer can do it together
+        for buffer in (access.buffer for access in kernel.reads if access.buffer.bytes > machine.l2_bytes):
+            other = readers.get(buffer)
+            if other is not None and task_of[other].axes[buffer] == task_of[kernel].axes[buffer] is not None:
+                merge(other, kernel)
+            readers[buffer] = kernel
     tasks = sorted((task for task in tasks if task.kernels), key=lambda task: task.rank)
     for task in tasks:
         task.kernels.sort(key=lambda kernel: kernel.rank)

@@ -60,8 +60,6 @@ def _propagate(
         raise RuntimeError(f"Got {len(roots)} outputs but {len(grads)} gradients for them.")
     seeds = [(_edge(root, "The output"), _seed(root, grad, record)) for root, grad in zip(roots, grads)]
     retain = record if retain is None else retain
-    if context.trace is not None and not retain:
-        context.trace.ran_backward = True
     enabled, context.grad_enabled = context.grad_enabled, record
     try:
         return walk(seeds, record=record, retain=retain, wanted=None if wanted is None else set(wanted))

@@ -15,7 +15,7 @@ from rushlight.graph.dtypes import DType, bool_
 from rushlight.graph.node import CONSTANT, DATA, PLACEHOLDER, Node, Shape, constant
 from rushlight.graph.products import CONTRACT
 from rushlight.graph.program import PICK, Body, Program, inline, linearise
-from rushlight.graph.scan import SCAN, Scan
+from rushlight.graph.scan import SCAN, Scan, keeps_rows_apart
 
 # Their derivatives are polynomials in what they save, so zeros in place of skipped steps cannot become NaN.
 SAFE_TO_SKIP = {
@@ -80,7 +80,7 @@ class Recurrence:
         self.known: dict[object, Node] = {}
         self.outputs = inline(self.traced.body.program, [*self.inputs, *self.traced.constants], self.known)
         self.forward = list(linearise(self.outputs)[0])
-        self.may_skip = all(
+        self.may_skip = keeps_rows_apart(self.inputs[:carried], self.forward) and all(
             node.op in SAFE_TO_SKIP or node.op.is_view or not node.dtype.is_floating_point for node in self.forward
         )
         self.is_nested = any(node.op is SCAN for node in self.forward)

@@ -18,13 +18,14 @@ _serials = itertools.count(0, -1)  # later steps sort first
 class Step(Saved):
     """One recorded operation, or a leaf when it has no edges. An edge is the step that made an argument."""
 
-    __slots__ = ("edges", "hooks", "op", "owner", "serial")
+    __slots__ = ("edges", "hooks", "op", "owner", "released", "serial")
 
     def __init__(self, edges: Sequence[Step | None] = ()) -> None:
         self.edges = edges
         self.serial = next(_serials)
         self.hooks: dict[Any, Callable[[Any], Any]] | None = None  # each maps a gradient to a gradient
         self.owner: Any = None  # a weak reference to the tensor whose .grad takes this step's gradient
+        self.released = False
         self.args = self.result = None
 
     @property
@@ -166,6 +167,7 @@ def walk(
             arrivals = zip(step.edges, step.backward(grad, record))
             if not retain:
                 step.release()
+                step.released = True
 
 
 def _leading_to(wanted: Collection[Step], starts: list[Step]) -> set[Step]:

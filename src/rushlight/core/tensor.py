@@ -127,6 +127,8 @@ class Tensor(Methods):
         """The strides that this view would have over row-major storage. They decide whether a reshape aliases."""
         shape = self._storage.node.shape
         strides = dense(shape)
+        if context.trace is not None:
+            strides = context.trace.strides.get(self._storage, strides)
         for op, attrs in self._view.moves if self._view else ():
             layout, shape = op.layout(shape, strides, attrs), op.shape(shape, attrs)
             strides = dense(shape) if layout is None else layout[1]

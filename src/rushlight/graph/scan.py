@@ -9,7 +9,7 @@ from rushlight.graph import views
 from rushlight.graph.dtypes import DType
 from rushlight.graph.elementwise import Elementwise
 from rushlight.graph.indexing import GATHER
-from rushlight.graph.node import Op, Shape
+from rushlight.graph.node import Node, Op, Shape
 from rushlight.graph.products import CONTRACT
 from rushlight.graph.program import Body, Call
 
@@ -62,3 +62,32 @@ def over_time(op: Op, attrs: Any, steps: int) -> Any:
     if isinstance(op, views.Reduction):
         return tuple(axis + 1 for axis in attrs)
     return attrs + 1 if op is GATHER else attrs
+
+
+def keeps_rows_apart(states: Sequence[Node], order: Sequence[Node]) -> bool:
+    """Whether all that is computed from the states has their rows on its first axis, each from its own row alone."""
+    by_row = set(states)
+    for node in order:
+        positions = [position for position, arg in enumerate(node.args) if arg in by_row]
+        if positions and not all(_keeps_rows(node, position) for position in positions):
+            return False
+        if positions:
+            by_row.add(node)
+    return True
+
+
+def _keeps_rows(node: Node, position: int) -> bool:
+    op, attrs, shape = node.op, node.attrs, node.args[position].shape
+    if not shape or shape[:1] != node.shape[:1]:
+        return False
+    if op is CONTRACT:
+        return attrs[position][0] == attrs[2][0]
+    if op is views.SLICE or op is views.OVERWRITE:
+        return attrs[0] == (0, 1, shape[0])
+    if op is views.PERMUTE:
+        return attrs[0] == 0
+    if op is views.CONCATENATE or isinstance(op, views.Reduction):
+        return 0 not in attrs[:1]
+    return op is views.RESHAPE or (
+        (op is views.EXPAND or isinstance(op, Elementwise)) and len(shape) == len(node.shape)
+    )

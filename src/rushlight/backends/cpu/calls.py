@@ -112,7 +112,7 @@ def calls_for(kernel: Kernel, task: Task, plan: Plan, machine: Machine, checks: 
     if kernel.form is None:
         body, accesses, extras = _body_of(kernel, plan.places, checks)
     else:
-        accesses, extras = [*kernel.form[1], *kernel.writes], []
+        accesses, extras = [*kernel.form[1][:2], *kernel.writes, *kernel.form[1][2:]], []
     partials = task.partials(kernel)
     axis = kernel.split.axis if kernel.split and task.chunks > 1 else None
     operands: list[int] = []

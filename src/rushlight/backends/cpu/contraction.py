@@ -7,6 +7,7 @@ from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
+from rushlight.backends.cpu.product import LINE_BYTES
 from rushlight.backends.cpu.sums import PANEL_VECTORS, TRANSPOSE_CYCLES, Operand, Sum, moved_last
 from rushlight.compiler.builder import Builder, Order
 from rushlight.compiler.kernels import axes_of
@@ -20,7 +21,7 @@ from rushlight.graph.products import CONTRACT, Labels
 
 LEAST_ROWS, LEAST_FAR_ROWS = 24, 128
 LEAST_DEPTH = 128
-PACK_FROM_USES = 128  # an element that is used this often pays for being copied
+STALL_SHARE = 0.15  # of its time, that a product loses to an operand with an awkward stride
 LONG_STRIDE = 1024  # bytes; a panel whose rows are a multiple of this apart uses few sets of the caches
 
 
@@ -41,6 +42,48 @@ class _Choice(NamedTuple):
     split: Split | None
 
 
+def _is_far(elements: int, problem: _Problem) -> bool:
+    return elements * problem.dtype.itemsize > problem.machine.l2_bytes // 2
+
+
+def _copy_cycles(elements: int, turned: bool, problem: _Problem) -> float:
+    return elements * TRANSPOSE_CYCLES * ((1 if turned else 0.3) + (1.5 if _is_far(elements, problem) else 0))
+
+
+def _feed(
+    problem: _Problem,
+    which: int,
+    operand: Operand,
+    pack: Order | None,
+    vector: int,
+    panel: int | None,
+    split: Split | None,
+    cycles: float,
+) -> tuple[Order | None, float]:
+    """How an operand reaches the tile: the order to copy it into, if any, and the cycles lost to the copy or to stalls."""
+    labels, kept, machine = problem.labels[which], problem.labels[2], problem.machine
+    elements, size = prod(operand.shape), problem.dtype.itemsize
+    summed = [axis for axis, label in enumerate(labels) if label not in kept and problem.space[label] > 1]
+    if elements * size <= machine.l1_bytes or not summed or (panel is not None and vector in labels):
+        return pack, 0
+    nearest = min(summed, key=lambda axis: operand.strides[axis])
+    step = operand.strides[nearest] * size  # from one term of the sum to the next
+    cut = split.axis if split is not None and split.axis in labels and not problem.free_to_pack[which] else None
+    # A chunk of the sum's terms is one stretch of memory. Any other cut of a far operand is read with gaps.
+    scattered = _is_far(elements, problem) and (cut is None or cut in kept)
+    if vector in labels:
+        wide = problem.space[vector] * size > PANEL_VECTORS * machine.vector_bytes
+        stalls = wide and (scattered or step % LONG_STRIDE == 0 or step % machine.vector_bytes != 0)
+        copy = pack or order_of(operand.strides) if cut == vector else None  # each chunk copies its own columns
+    else:  # where each term is on a cache line of its own, a tile uses a part of that line
+        stalls = step > 4 * LINE_BYTES and (scattered or step % (4 * LONG_STRIDE) == 0)
+        copy = order_of(operand.strides) if cut in kept else moved_last(order_of(operand.strides), nearest)
+    if not stalls:
+        return pack, 0
+    copying = 0 if pack is not None else _copy_cycles(elements, copy != order_of(operand.strides), problem)
+    return (copy, copying) if copy is not None and copying < cycles * STALL_SHARE else (pack, cycles * STALL_SHARE)
+
+
 def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
     """Lanes along `vector`. With a `panel`, that axis is cut into blocks of this width, each packed by itself."""
     sizes, labels, given, free, dtype, machine = problem
@@ -58,7 +101,7 @@ def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
                 pack = at, *[axis + (axis > at) for axis in order_of(strides) if axis != at], at + 1
             elif turned:
                 pack = moved_last(order_of(strides), at)
-            copied += 0 if pack is None or is_free else prod(shape) * (1 if turned else 0.3)
+            copied += 0 if pack is None or is_free else _copy_cycles(prod(shape), turned, problem)
         packs.append(pack)
         operands.append(Operand(shape, dense(shape, pack) if pack else strides, select(space, each)))
 
@@ -67,7 +110,8 @@ def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
     index = tuple(entry(space, 0, [(each, 1), (block, (panel or 0) * (each == vector))]) for each in labels[2])
     a, b = operands
     total = Sum(space, (a, b, Operand(shape, dense(shape, order), index)), dtype, machine, False)
-    copied += prod(shape) * (dense(shape, order) != dense(shape)) * 2  # sooner or later something wants it row-major
+    if dense(shape, order) != dense(shape):  # sooner or later something wants it row-major
+        copied += 2 * _copy_cycles(prod(shape), True, problem)
 
     def split_along(label: int) -> Split:
         if label == vector and panel is not None:
@@ -87,41 +131,10 @@ def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
 
     def outcome(split: Split | None, cycles: float) -> _Choice:
         chosen, extra = list(packs), copied
-        for which, operand in enumerate(operands):
-            elements = prod(operand.shape)
-            if elements * dtype.itemsize <= machine.l1_bytes or vector not in labels[2]:
-                continue
-            own_chunks = split is not None and split.axis in axes_of(operand.index) and not free[which]
-            pays = prod(sizes) >= PACK_FROM_USES * elements
-            summed = [stride for label, stride in zip(labels[which], given[which]) if label not in labels[2] and stride]
-            step = min(summed, default=1) * dtype.itemsize  # from one term of the sum to the next
-            far = elements * dtype.itemsize > machine.l2_bytes // 2
-            if vector in labels[which]:
-                step = step if chosen[which] is None else sizes[vector] * dtype.itemsize
-                awkward = panel is None and (step % LONG_STRIDE == 0 or step % machine.vector_bytes or far)
-                if awkward and own_chunks and split is not None and split.axis == vector and pays:
-                    extra += elements * 0.3 * (chosen[which] is None)
-                    chosen[which] = chosen[which] or order_of(operand.strides)  # each chunk copies its own columns
-                elif awkward and (pays or free[which]) and sizes[vector] > PANEL_VECTORS * total.lanes:
-                    cycles *= 1.15
-            elif (
-                far
-                and step % LONG_STRIDE == 0
-                and not (own_chunks and split is not None and split.axis not in labels[2])
-            ):
-                # Each term of the sum is on a cache line of its own, of which a tile uses a part.
-                if not pays:
-                    cycles *= 1.1
-                    continue
-                inner = max(
-                    range(len(operand.shape)),
-                    key=lambda at: (labels[which][at] not in labels[2], sizes[labels[which][at]]),
-                )
-                chosen[which] = (
-                    order_of(operand.strides) if own_chunks else moved_last(order_of(operand.strides), inner)
-                )
-                extra += elements * (0.3 if own_chunks else 1)
-        return _Choice(cycles + extra * TRANSPOSE_CYCLES, total, tuple(chosen), order, split)
+        for which, operand in enumerate(operands if vector in labels[2] else ()):
+            chosen[which], delay = _feed(problem, which, operand, packs[which], vector, panel, split, cycles)
+            extra += delay
+        return _Choice(cycles + extra, total, tuple(chosen), order, split)
 
     splits = total.timed_splits(map(split_along, dict.fromkeys([*labels[2], *range(len(sizes))])))
     return min((outcome(*each) for each in splits), key=lambda choice: choice.cycles)
@@ -143,17 +156,20 @@ def _choose(problem: _Problem) -> _Choice:
 
 
 def _contract(builder: Builder, args: Sequence[Term], attrs: Any) -> Term:
-    a, b = args
+    """A loop may add a third argument, and to attrs two summed labels: for each position of the first, how far along
+    the second there are terms other than zero."""
+    a, b, *counts = args
     sizes = dict(zip(attrs[0] + attrs[1], a.shape + b.shape))
     numbers = {label: number for number, label in enumerate(sizes)}
     labels = tuple(tuple(numbers[label] for label in each) for each in attrs)
+    labels, limited = labels[:3], labels[3] if counts else None
     free = b.looped and not a.looped, a.looped and not b.looped
     choice = _choose(_Problem(tuple(sizes.values()), labels, (a.strides, b.strides), free, a.dtype, builder.machine))
     operands = []
     for arg, pack, operand in zip(args, choice.packs, choice.sum.operands):
         own_chunks = choice.split is not None and choice.split.axis in axes_of(operand.index)
         operands.append(arg if pack is None else builder.arrange(builder.reshape(arg, operand.shape), pack, own_chunks))
-    return choice.sum.term(builder, operands, choice.order, choice.split)
+    return choice.sum.term(builder, [*operands, *counts], choice.order, choice.split, limited=limited)
 
 
 RULES: dict[Op, Rule] = {CONTRACT: _contract}

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from rushlight.backends.cpu.calls import Call, Stream
 from rushlight.backends.cpu.product import LINE_BYTES, ProductSpec
-from rushlight.backends.cpu.runner import CHUNK_STEP, OFFSET, TURN_STEP
+from rushlight.backends.cpu.runner import CHUNK_STEP, OFFSET, OPERAND_LENGTH, TURN_STEP
 from rushlight.compiler.request import Machine
 
 MAX_FETCHES = 3
@@ -48,6 +48,6 @@ def add_prefetches(calls: Sequence[Call], in_loop: bool, machine: Machine) -> li
             result[position] = call._replace(
                 spec=call.spec._replace(fetches=-(-stride // LINE_BYTES)),
                 operands=call.operands + operands,
-                integers=[*call.integers, stride, len(lengths), *lengths],
+                integers=[*call.integers, stride, len(call.operands) // OPERAND_LENGTH, len(lengths), *lengths],
             )
     return result

@@ -11,16 +11,17 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from rushlight.backends.cpu.axes import Loop, Pattern, collapse, moved, nest, pattern_of, take
+from rushlight.backends.cpu.axes import Axis, Loop, Pattern, collapse, moved, nest, pattern_of, take
 from rushlight.backends.cpu.language import Kernel, Pointer, Value, Variable
 from rushlight.backends.cpu.tiles import MAX_PASSED_ROWS, OUT, UNIT, A, B, best_tile
 from rushlight.compiler.request import Machine
 from rushlight.graph.affine import Strides
-from rushlight.graph.dtypes import DType, uint8
+from rushlight.graph.dtypes import DType, int64, uint8
 from rushlight.graph.node import Shape
 
 
 LINE_BYTES = 64
+COUNTS = OUT + 1  # the operand of a limited sum
 
 
 class ProductSpec(NamedTuple):
@@ -37,6 +38,7 @@ class ProductSpec(NamedTuple):
     row: Pattern
     summed: tuple[Pattern, ...]  # the first is taken in blocks; a dot tile's lanes run along the last
     whole_vectors: bool  # whether that last axis holds any
+    limited: bool
     fetches: int = 0  # lines of other kernels' streams to prefetch at each step
 
     def generate(self, k: Kernel) -> None:
@@ -48,6 +50,8 @@ class Product(NamedTuple):
 
     dtype: DType
     any_rows: bool  # whether strides are layer sizes, which may be compiled in, rather than batch sizes
+    # Two summed axes. For each position of the first, a fourth operand says how much of the second is worth summing.
+    limited: tuple[int, ...] | None = None
 
     def bind(self, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[ProductSpec, list[int]]:
         return _bind(self, space, strides, machine)
@@ -55,7 +59,7 @@ class Product(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[ProductSpec, list[int]]:
-    axes = collapse(space, strides)
+    axes = collapse(space, strides[:3])
     lanes = machine.vector_bytes // form.dtype.itemsize
     tile = best_tile(tuple(axes), lanes, machine, form.any_rows)
     others = list(axes)
@@ -72,7 +76,9 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
     outer = [axis for axis in others if axis.strides[OUT] and axis not in reused]
     inner = [axis for axis in others if axis.strides[OUT] and axis in reused]
 
-    summed = summed or [UNIT]
+    pair = [Axis(space[axis], tuple(each[axis] for each in strides[:3])) for axis in form.limited or ()]
+    limited = bool(pair) and not tile.dot and prod(axis.extent for axis in pair) == prod(axis.extent for axis in summed)
+    summed = pair if limited else summed or [UNIT]
     panel_bytes = (
         prod(axis.extent for axis in summed) * tile.columns * machine.vector_bytes // (lanes if tile.dot else 1)
     )
@@ -97,6 +103,7 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
         pattern_of(tile.row, passed, compiled),
         tuple([pattern_of(axis, passed) for axis in summed]),
         tile.dot and bool(whole),
+        limited,
     )
     return spec, passed
 
@@ -104,7 +111,7 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
 @lru_cache(maxsize=4096)
 def pace(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[int, float]:
     """How many steps of its innermost loop a call takes, and about how many cycles."""
-    axes, lanes = collapse(space, strides), machine.vector_bytes // form.dtype.itemsize
+    axes, lanes = collapse(space, strides[:3]), machine.vector_bytes // form.dtype.itemsize
     tile = best_tile(tuple(axes), lanes, machine, form.any_rows)
     cells = prod(axis.extent for axis in axes) // tile.row.extent // tile.column.extent // (lanes if tile.dot else 1)
     across = -(-tile.column.extent // (tile.columns * (1 if tile.dot else lanes)))
@@ -125,14 +132,15 @@ class _Generator:
         self.mask = k.first_lanes(spec.lanes, along.extent & (spec.lanes - 1)) if spec.masked else None
         self.fresh = k.fresh
         if spec.fetches:
-            # The streams are further operands. Their integers: bytes for each step, their count, and their lengths.
-            self.stride, self.streams, self.lengths = k.parameter(), k.parameter(), k.remaining_parameters()
+            # The streams are further operands. Their integers: bytes for each step, the first one, their count and lengths.
+            self.stride, self.first_stream, self.streams = k.parameter(), k.parameter(), k.parameter()
+            self.lengths = k.remaining_parameters()
             self.stream, self.cursor, self.end = k.variable(0), k.variable(0), k.variable(0)
 
     def next_stream(self) -> None:
         k = self.k
         with k.when((self.cursor.value >= self.end.value) & (self.stream.value < self.streams)):
-            self.cursor.value = k.operand(self.stream.value + (OUT + 1), uint8).address()
+            self.cursor.value = k.operand(self.stream.value + self.first_stream, uint8).address()
             self.end.value = self.cursor.value + self.lengths[self.stream.value]
             self.stream.value = self.stream.value + 1
 
@@ -145,7 +153,7 @@ class _Generator:
         k, spec, first = self.k, self.spec, self.summed[0]
         operands = [k.operand(number, spec.dtype) for number in (A, B, OUT)]
         with k.loop(first.extent, step=self.block) as start:
-            self.fresh = k.fresh & start.equals(0)
+            self.start, self.fresh = start, k.fresh & start.equals(0)
             self.summed[0] = Loop((first.extent - start).at_most(self.block), first.strides)
             with nest(k, self.outer, moved(operands, first, start)) as pointers:
                 if spec.dot:
@@ -178,9 +186,22 @@ class _Generator:
             if spec.dot:
                 self.sum_along_lanes(corner, sums)
             else:
-                with nest(k, self.summed, corner) as step:
+                with self.terms(corner) as step:
                     self.multiply(step, sums, masks)
             self.write(corner[OUT], sums, masks, rows_done, columns_done)
+
+    @contextmanager
+    def terms(self, corner: Sequence[Pointer]) -> Iterator[Sequence[Pointer]]:
+        k = self.k
+        if not self.spec.limited:
+            with nest(k, self.summed, corner) as pointers:
+                yield pointers
+            return
+        outer, inner = self.summed
+        with k.loop(outer.extent) as position:
+            count = k.operand(COUNTS, int64)[self.start + position].at_most(inner.extent)
+            with k.when(count > 0), nest(k, [Loop(count, inner.strides)], moved(corner, outer, position)) as pointers:
+                yield pointers
 
     def sum_along_lanes(self, corner: Sequence[Pointer], sums: list[list[Variable]]) -> None:
         spec, last = self.spec, self.summed[-1]

@@ -13,7 +13,7 @@ from rushlight.compiler.builder import Builder, Order
 from rushlight.compiler.kernels import axes_of
 from rushlight.compiler.request import Machine
 from rushlight.compiler.terms import SUM, Native, Split, Term
-from rushlight.graph.affine import Index, Strides, locate
+from rushlight.graph.affine import Index, Strides, locate, select
 from rushlight.graph.dtypes import DType
 from rushlight.graph.node import Shape
 
@@ -68,11 +68,18 @@ class Sum(NamedTuple):
         return min(self.timed_splits(candidates), key=lambda timed: timed[1])
 
     def term(
-        self, builder: Builder, args: Sequence[Term], order: Order, split: Split | None, staged: bool = False
+        self,
+        builder: Builder,
+        args: Sequence[Term],
+        order: Order,
+        split: Split | None,
+        staged: bool = False,
+        limited: tuple[int, ...] | None = None,
     ) -> Term:
         a, b, out = self.operands
-        form = Product(self.dtype, self.any_rows)
-        native = Native(form, self.space, (a.index, b.index), out.index, SUM, split, self.tile().cycles)
+        reads = (a.index, b.index) if limited is None else (a.index, b.index, select(self.space, limited[:1]))
+        form = Product(self.dtype, self.any_rows, limited)
+        native = Native(form, self.space, reads, out.index, SUM, split, self.tile().cycles)
         return builder.native(args, native, out.shape, order, staged)
 
 
