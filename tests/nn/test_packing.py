@@ -46,6 +46,7 @@ def packed(lengths=(2, 4, 1, 2)):
 def test_a_packed_sequence_prints_and_copies():
     assert repr(packed()).startswith("PackedSequence(data=tensor(")
     assert_same(copy.deepcopy(packed())[:], packed()[:])
+    assert_same(rushlight.data.default_convert(packed())[:], packed()[:])
 
 
 @pytest.mark.parametrize("enforce_sorted", [False, True])

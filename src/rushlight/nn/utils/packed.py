@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,6 +65,16 @@ def _longest_first(lengths: Tensor) -> tuple[Tensor, ...]:
     return lengths.scatter(0, ranks, lengths), rows.scatter(0, ranks, rows), ranks
 
 
+class Held(NamedTuple):
+    rows: Tensor
+    lengths: Tensor
+    order: Tensor | None = None
+    ranks: Tensor | None = None
+
+    def packed(self) -> PackedSequence:
+        return tuple.__new__(PackedSequence, (self,))
+
+
 class PackedSequence(tuple[Any, ...]):
     """Sequences for a recurrent layer, from `pack_padded_sequence` or `pack_sequence`.
 
@@ -92,25 +103,28 @@ class PackedSequence(tuple[Any, ...]):
         rows = data.new_zeros(within.numel(), *data._shape[1:]).index_copy(0, _positions(within), data)
         if unsorted_indices is None:
             unsorted_indices = invert_permutation(sorted_indices)
-        return cls._make((rows.unflatten(0, within._shape), within.sum(0), sorted_indices, unsorted_indices))
+        return Held(rows.unflatten(0, within._shape), within.sum(0), sorted_indices, unsorted_indices).packed()
 
     @classmethod
-    def _make(cls, held: Iterable[Any]) -> PackedSequence:
-        return tuple.__new__(cls, held)
+    def _make(cls, fields: Iterable[Any]) -> PackedSequence:
+        """From PyTorch's four fields, or from the one item that the tuple really has, which is what `compile` sees."""
+        first, *others = fields
+        return first.packed() if isinstance(first, Held) else cls(first, *others)
 
-    def _held(self) -> tuple[Any, ...]:
-        return tuple(tuple.__iter__(self))
+    @property
+    def _held(self) -> Held:
+        return tuple.__getitem__(self, 0)
 
-    sorted_rows: Tensor = property(lambda self: self._held()[0])  # type: ignore[assignment]
-    sorted_lengths: Tensor = property(lambda self: self._held()[1])  # type: ignore[assignment]
-    sorted_indices: Tensor | None = property(lambda self: self._held()[2])  # type: ignore[assignment]
-    unsorted_indices: Tensor | None = property(lambda self: self._held()[3])  # type: ignore[assignment]
+    sorted_rows: Tensor = property(attrgetter("_held.rows"))  # type: ignore[assignment]
+    sorted_lengths: Tensor = property(attrgetter("_held.lengths"))  # type: ignore[assignment]
+    sorted_indices: Tensor | None = property(attrgetter("_held.order"))  # type: ignore[assignment]
+    unsorted_indices: Tensor | None = property(attrgetter("_held.ranks"))  # type: ignore[assignment]
 
     def with_rows(self, rows: Tensor) -> PackedSequence:
         """The same sequences with other contents, such as `packed.with_rows(embed(packed.sorted_rows))`."""
         if rows._shape[:2] != self.sorted_rows._shape[:2]:
             raise ShapeError(f"Rows of shape {rows._shape} cannot replace those of shape {self.sorted_rows._shape}.")
-        return self._make((rows, *self._held()[1:]))
+        return self._held._replace(rows=rows).packed()
 
     # ---- PyTorch's fields
 
@@ -132,11 +146,17 @@ class PackedSequence(tuple[Any, ...]):
         names = self._fields[index]
         return getattr(self, names) if isinstance(names, str) else tuple(getattr(self, name) for name in names)
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self[:])
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
     def _replace(self, **changes: Any) -> PackedSequence:
         return PackedSequence(**{**{name: getattr(self, name) for name in self._fields}, **changes})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._make, (self._held(),)
+        return Held.packed, (self._held,)
 
     def __repr__(self) -> str:
         return f"PackedSequence({', '.join(f'{name}={getattr(self, name)!r}' for name in self._fields)})"
@@ -168,4 +188,4 @@ def _positions(within: Tensor) -> Tensor:
 def sorted_by_length(rows: Tensor, lengths: Lengths) -> PackedSequence:
     """Pack (time, batch, ...) in any order, keeping all of its steps."""
     vector, order, ranks = _longest_first(valid_lengths(lengths, rows._shape[1], len(rows)))
-    return PackedSequence._make((reordered(rows, order), vector, order, ranks))
+    return Held(reordered(rows, order), vector, order, ranks).packed()

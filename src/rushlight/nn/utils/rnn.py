@@ -12,6 +12,7 @@ from rushlight.core.functions.arguments import expect_tensor
 from rushlight.core.trace import is_tracing, require
 from rushlight.graph.node import ShapeError
 from rushlight.nn.utils.packed import (
+    Held,
     Lengths,
     PackedSequence,
     insist,
@@ -53,11 +54,11 @@ def pack_padded_sequence(
         message = "The lengths must be in descending order. Sort the batch, or pass enforce_sorted=False."
         earlier = [0, *range(len(vector) - 1)]
         vector = insist(vector, lambda each: each[earlier] >= each, RuntimeError, message)
-        packed = PackedSequence._make((rows.clone(), vector.clone(), None, None))
+        packed = Held(rows.clone(), vector.clone()).packed()
     else:
         packed = sorted_by_length(rows, lengths)
     if is_tracing() and not isinstance(lengths, Tensor) and all(isinstance(length, int) for length in lengths):
-        return packed._make((packed.sorted_rows[: max(lengths)], *packed._held()[1:]))  # the longest is known
+        return packed._held._replace(rows=packed.sorted_rows[: max(lengths)]).packed()  # the longest is known
     return packed
 
 
