@@ -79,6 +79,8 @@ def settle_if_large() -> None:
 @contextmanager
 def transaction() -> Iterator[None]:
     """Compute the block's writes as it ends. They all take effect, or none does."""
+    if context.trace is not None:
+        context.trace.transacted = True
     settle_if_large()
     journal = context.journal
     start, context.in_transaction = len(journal), context.in_transaction + 1

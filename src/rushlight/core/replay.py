@@ -71,8 +71,11 @@ _SOLE_HOLDER = _holders(Storage(Node(DATA, (), None, (), None)))  # type: ignore
 class Replay:
     """A trace that can be repeated. Its methods are called with the engine's lock held and nothing pending."""
 
-    def __init__(self, trace: Trace, recording: Recording, results: list[Node], structure: trees.Structure) -> None:
+    def __init__(
+        self, trace: Trace, recording: Recording, results: list[Node], structure: trees.Structure, order: list[int]
+    ) -> None:
         self.structure = structure
+        self.order = order  # for each tensor in the structure, its place among the results
         self.guards = trace.guards
         self.rebindings = Tensor.rebindings
         self.watched = list(trace.watched.values())
@@ -144,7 +147,7 @@ class Replay:
         plan = self._plan(tuple([node.attrs for node in nodes]))
         results: list[Tensor] = []
         plan.run([node.data for node in nodes + self.constants], partial(self._commit, plan, tensors, results))
-        return trees.unflatten(self.structure, iter(results))
+        return trees.unflatten(self.structure, map(results.__getitem__, self.order))
 
     def _plan(self, layouts: tuple[Any, ...]) -> cpu.Executable:
         key = cpu.state.target, layouts

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from rushlight.core.context import context
 from rushlight.core.data import fresh_number
 from rushlight.core.storage import Storage
 from rushlight.core.tape import Step
 from rushlight.core.tensor import Tensor, wrap
+from rushlight.graph.affine import Strides
 from rushlight.graph.dtypes import DType, float64, int64
 from rushlight.graph.elementwise import CHECK, Failure
 from rushlight.graph.node import PLACEHOLDER, Node, Number, Shape
@@ -34,8 +35,9 @@ class Trace:
     def __init__(self, fixes_numbers: bool) -> None:
         self.fixes_numbers = fixes_numbers  # whether Python numbers become part of the graph
         self.reusable = True
-        self.ran_backward = False
+        self.transacted = False  # whether its writes must all take effect, or none
         self.created: WeakSet[Storage] = WeakSet()
+        self.strides: WeakKeyDictionary[Storage, Strides] = WeakKeyDictionary()  # of arguments that are not row-major
         self.inputs: dict[Storage, Node] = {}  # the placeholder for each outside storage
         self.writes: dict[Storage, Node] = {}
         self.lives: list[tuple[Node, Callable[[], Number], Node]] = []  # placeholder, getter, the value this time
@@ -48,7 +50,7 @@ class Trace:
     def watch(self, tensor: Tensor) -> Tensor:
         """Note that a tensor is used, and return the one to use in its place."""
         if tensor._storage not in self.created and id(tensor) not in self.watched:
-            base = tensor._view and tensor._view.base
+            base = None if tensor._view is None else tensor._view.base
             root = tensor if base is None else base
             self.watched.setdefault(id(root), (root, root._edge))
         return tensor

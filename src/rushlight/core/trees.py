@@ -21,8 +21,10 @@ def flatten(tree: Any, tensors: list[Tensor], about: Callable[[Tensor], object] 
         tensors.append(tree)
         return Tensor, about(tree)
     kind = type(tree)
-    if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_make")):
+    if kind is list or kind is tuple:
         return kind, None, *[flatten(item, tensors, about) for item in tree]
+    if isinstance(tree, tuple) and hasattr(kind, "_make"):  # its fields, even if it iterates over something else
+        return kind, None, *[flatten(item, tensors, about) for item in tuple.__iter__(tree)]
     if kind is dict or kind is OrderedDict:
         return kind, tuple(tree), *[flatten(item, tensors, about) for item in tree.values()]
     return None, tree, repr(tree) if kind is float else kind  # 1, 1.0 and True are equal; so are 0.0 and -0.0

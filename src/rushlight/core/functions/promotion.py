@@ -29,6 +29,7 @@ def set_default_dtype(dtype: DType) -> None:
     if not checked_dtype(dtype).is_floating_point:
         raise TypeError(f"The default dtype must be a floating-point type, not {dtype}.")
     _Defaults.floating = dtype
+    Tensor.rebindings += 1  # compiled functions trace again
 
 
 def checked_dtype(dtype: Any, default: DType | None = None) -> DType:

@@ -1,0 +1,180 @@
+"""One call of a compiled function that runs its Python code under a trace.
+
+The trace becomes a replay if it caught all that the function did. Otherwise it is made real, and the call has had
+the effect of a plain one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+from weakref import ref
+
+from rushlight.core import trees
+from rushlight.core.context import context
+from rushlight.core.evaluation import transaction
+from rushlight.core.replay import Recording, Replay, record_effects
+from rushlight.core.signature import unusual_strides
+from rushlight.core.storage import Storage
+from rushlight.core.tape import Step
+from rushlight.core.tensor import Tensor, Viewing, wrap
+from rushlight.core.trace import Trace, placeholder, tracing
+from rushlight.graph.elementwise import IDENTITY
+from rushlight.graph.node import Node
+
+
+class _StandIn(NamedTuple):
+    """What the function is passed for an argument, with the storage, view and value that it started with."""
+
+    position: int
+    tensor: Tensor
+    storage: Storage
+    view: Viewing | None
+    node: Node
+
+    def changed(self) -> bool:
+        """Whether the function did more to it than write values, such as `requires_grad_` or `squeeze_`."""
+        tensor = self.tensor
+        return tensor._edge is not None or tensor._storage is not self.storage or tensor._view is not self.view
+
+
+class TracedCall:
+    recording: Recording
+
+    def __init__(self, function: Callable[..., Any], given: Any, signature: trees.Structure, tensors: list[Tensor]):
+        """Run `function` on `given`, a pair of arguments and keywords that flattens to `signature` and `tensors`."""
+        self.trace = trace = Trace(fixes_numbers=False)
+        self.tensors = tensors
+        with tracing(trace):
+            stand_ins = [self._stand_in(at) for at, tensor in enumerate(tensors) if tensor._edge is None]
+        try:
+            results = self._run(function, given, signature, stand_ins)
+        except BaseException:
+            self._bind_placeholders()  # a tensor that Python code has stored, as in `p.data = ...`, keeps a value
+            raise
+        self.changed = [each for each in stand_ins if each.changed()]
+        self.originals = {each.storage: tensors[each.position] for each in stand_ins}
+        self.aliases = [each for each in results if each._storage in self.originals]
+        shared = any(each._storage not in trace.created for each in results)
+        if self.changed or self.aliases or shared or any(_is_differentiable(edge) for _, edge, _ in self.values):
+            trace.reusable = False
+        if trace.reusable:
+            self.originals = {}
+
+    def _stand_in(self, position: int) -> _StandIn:
+        tensor = wrap(placeholder(self.tensors[position]))
+        if (strides := unusual_strides(self.tensors[position])) is not None:
+            tensor._view, self.trace.strides[tensor._storage] = Viewing((), False, None), strides
+        return _StandIn(position, tensor, tensor._storage, tensor._view, tensor._storage.node)
+
+    def _run(
+        self, function: Callable[..., Any], given: Any, signature: trees.Structure, stand_ins: list[_StandIn]
+    ) -> list[Tensor]:
+        """The distinct tensors in the function's result."""
+        passed = list(self.tensors)
+        for each in stand_ins:
+            passed[each.position] = each.tensor
+        copies = trees.unflatten(signature, iter(passed))
+        before = trees.flatten(copies, [], id)
+        returned: list[Tensor] = []
+        with tracing(self.trace):
+            try:
+                self.structure = trees.flatten(function(*copies[0], **copies[1]), returned)
+                results = list({id(tensor): tensor for tensor in returned}.values())
+                self.values = [(tensor._read(), tensor._tape(), ref(tensor)) for tensor in results]
+            finally:
+                arguments = [(each.position, each.node, each.storage.node) for each in stand_ins]
+                self.recording = record_effects(self.trace, arguments)
+        places = {id(tensor): place for place, tensor in enumerate(results)}
+        self.order = [places[id(tensor)] for tensor in returned]
+        if trees.flatten(copies, [], id) != before:
+            self.trace.reusable = False
+            _copy_changes(given, copies)
+        return results
+
+    def replay(self) -> Replay | None:
+        """None if running the plan again would not be the same as calling the function again."""
+        # A tensor that outlives the call was put somewhere by Python code.
+        if not self.trace.reusable or self.trace.created or not _is_plain(self.structure):
+            return None
+        return Replay(self.trace, self.recording, [node for node, _, _ in self.values], self.structure, self.order)
+
+    def make_real(self) -> Any:
+        """The function's result. The trace's nodes become pending nodes like any other."""
+        trace = self.trace
+        self._bind_placeholders()
+        context.pending += [ref(storage) for storage in trace.created]
+        context.checks += trace.checks
+        results = [_revived(*value) for value in self.values]
+        with transaction() if trace.transacted else nullcontext():
+            for storage, node in trace.writes.items():
+                storage.write(node)
+            for source, stand_in, node in self.recording.indirect:
+                if node is not stand_in:
+                    source(self.tensors).detach()._write(wrap(node))
+            for tensor, grad, edge, weak in self.recording.grads:
+                tensor._grad = None if grad is None else _revived(grad, edge, weak)
+        self._share_with_originals([*self.aliases, *[each.tensor for each in self.changed]])
+        for each in self.changed:
+            _take_over(self.tensors[each.position], each.tensor)
+        return trees.unflatten(self.structure, map(results.__getitem__, self.order))
+
+    def _bind_placeholders(self) -> None:
+        pairs = [(stand_in, storage.node) for storage, stand_in in self.trace.inputs.items()]
+        pairs += [(stand_in, value) for stand_in, _, value in self.trace.lives]
+        pairs += [(stand_in, source(self.tensors)._read()) for source, stand_in, _ in self.recording.indirect]
+        for stand_in, value in pairs:
+            stand_in.op, stand_in.attrs, stand_in.args = IDENTITY, None, (value,)
+
+    def _share_with_originals(self, views: Iterable[Tensor]) -> None:
+        """Turn each view of a stand-in into the same view of the real argument."""
+        for view in views:
+            if view._storage in self.originals:
+                real = self.originals[view._storage].detach()
+                for move in view._view.moves if view._view else ():
+                    real = real._viewed(*move)
+                view._become(real.detach(), view._tape())
+
+
+def _revived(node: Node, edge: Step | None, weak: ref[Tensor]) -> Tensor:
+    kept = weak()
+    return wrap(node, edge) if kept is None else kept
+
+
+def _take_over(argument: Tensor, stand_in: Tensor) -> None:
+    edge = stand_in._edge
+    argument._become(stand_in, edge)
+    if stand_in._grad is not None:
+        argument._grad = stand_in._grad
+    if edge is not None and edge.owner is not None and edge.owner() is stand_in:
+        edge.owner = ref(argument)
+
+
+def _is_differentiable(edge: Step | None) -> bool:
+    """Whether a backward pass could still start here: it is on the tape, and none has used up its steps."""
+    seen, stack = {None, edge}, [] if edge is None else [edge]
+    while stack:
+        step = stack.pop()
+        if step.released:
+            return False
+        stack += [each for each in step.edges if each is not None and each not in seen]
+        seen.update(step.edges)
+    return edge is not None
+
+
+def _is_plain(structure: trees.Structure) -> bool:
+    """Whether a result holds, beside tensors, only values that can be handed out again."""
+    if structure[0] is None:
+        return structure[1] is None or isinstance(structure[1], bool | int | float | str | tuple)
+    return structure[0] is Tensor or all(map(_is_plain, structure[2:]))
+
+
+def _copy_changes(given: Any, changed: Any) -> None:
+    """The function was passed copies of lists and dictionaries. What it did to them belongs in the originals."""
+    for original, copy in [*zip(given[0], changed[0]), *[(given[1][name], changed[1][name]) for name in given[1]]]:
+        if type(original) is list:
+            original[:] = copy
+        elif isinstance(original, dict) and original is not copy:
+            original.clear()
+            original.update(copy)
