@@ -1,0 +1,101 @@
+"""The few places where these tests reach into the back end, and a way to run a script in a fresh process."""
+
+import itertools
+import os
+import subprocess
+import sys
+import textwrap
+from collections import defaultdict
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+
+from rushlight.backends import cpu
+from rushlight.backends.cpu import encoding, target
+from rushlight.compiler.plan import make_plan
+from rushlight.core.evaluation import settle
+
+_names = itertools.count()
+
+
+def host_with(**changes):
+    """The host, described as a machine with other vectors, registers, caches or cores."""
+    host = target.named("host")
+    return host._replace(machine=host.machine._replace(**changes))
+
+
+def target_named(name):
+    if name == "neon":
+        return host_with(vector_bytes=16, registers=32, l1_bytes=2**16, cores=8)
+    if name == "small":  # one core, and on x86-64 nothing beyond SSE2
+        small = host_with(vector_bytes=16, registers=16, l1_bytes=2**14, l2_bytes=2**17, cores=1)
+        return small._replace(cpu="x86-64", features="") if small.is_x86 else small
+    try:
+        return target.named(name)
+    except ValueError as error:
+        pytest.skip(str(error))
+
+
+@contextmanager
+def planning_for(chosen):
+    """Run the block on a target of the host's instruction set. No plan from before the block is used."""
+    settle()
+    with mock.patch.object(cpu, "named", lambda name: chosen), cpu.use_target(f"test {next(_names)}"):
+        yield
+        settle()
+
+
+@contextmanager
+def kernels_used(chosen=None):
+    """Gives a set that gains every kernel of the block's plans, whether or not some cache already has its code."""
+    specs, load = set(), encoding.load_kernels
+
+    def noting(wanted, *args):
+        specs.update(wanted)
+        return load(wanted, *args)
+
+    with planning_for(chosen or target.named(cpu.state.target)), mock.patch.object(encoding, "load_kernels", noting):
+        yield specs
+
+
+def requests_of(action):
+    with mock.patch.object(cpu, "plan_for", wraps=cpu.plan_for) as plan_for:
+        action()
+        settle()
+    return {call.args[0] for call in plan_for.call_args_list}
+
+
+def kernels_for(requests, chosen):
+    """The kernels that these requests need on any target. Nothing is compiled or run."""
+    specs = set()
+
+    def noting(wanted, *args):
+        specs.update(wanted)
+        return defaultdict(lambda: (0, None))
+
+    with mock.patch.object(encoding, "load_kernels", noting):
+        for request in requests:
+            cpu.Executable(make_plan(request, chosen.machine, cpu.RULES), chosen)
+    return specs
+
+
+def start_script(*parts, **variables):
+    code = "\n".join(["import rushlight", *map(textwrap.dedent, parts)])
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-c", code], env=environment, text=True, **pipes)
+
+
+def output_of(process):
+    """What a script printed. It must end cleanly, with nothing on standard error."""
+    try:
+        output, errors = process.communicate(timeout=300)  # only so that a deadlock ends
+    finally:
+        process.kill()
+    assert (process.returncode, errors) == (0, ""), f"exit {process.returncode}\n{output}\n{errors}"
+    return output.strip()
+
+
+def run_script(*parts, **variables):
+    return output_of(start_script(*parts, **variables))

@@ -1,0 +1,56 @@
+"""Just enough of the three object formats to tell them apart and list their symbols."""
+
+from struct import iter_unpack, unpack_from
+from typing import NamedTuple
+
+
+class ObjectFile(NamedTuple):
+    format: str
+    defined: set[str]
+    undefined: set[str]
+
+
+def _string(code, start):
+    return code[start : code.index(0, start)].decode()
+
+
+def _elf(code):
+    (table,), (count,) = unpack_from("<Q", code, 40), unpack_from("<H", code, 60)
+    sections = list(iter_unpack("<4xI16xQQI20x", code[table : table + 64 * count]))
+    _, start, size, strings = next(section for section in sections if section[0] == 2)
+    for name, section in iter_unpack("<I2xH16x", code[start + 24 : start + size]):
+        yield _string(code, sections[strings][1] + name), section != 0
+
+
+def _mach_o(code):
+    command = 32
+    while unpack_from("<I", code, command) != (2,):
+        command += unpack_from("<I", code, command + 4)[0]
+    start, count, strings = unpack_from("<3I", code, command + 8)
+    for name, kind in iter_unpack("<IB11x", code[start : start + 16 * count]):
+        yield _string(code, strings + name).removeprefix("_"), kind & 0x0E != 0
+
+
+def _coff(code):
+    place, count = unpack_from("<II", code, 8)
+    strings = place + 18 * count
+    while place < strings:
+        name, section, extra = unpack_from("<8s4xh3xB", code, place)
+        is_short = any(name[:4])
+        yield (
+            _string(name + b"\0", 0) if is_short else _string(code, strings + unpack_from("<4xI", name)[0]),
+            section != 0,
+        )
+        place += 18 * (1 + extra)
+
+
+def read_object(code):
+    if code[:4] == b"\x7fELF":
+        kind, symbols = {62: "ELF x86-64", 183: "ELF aarch64"}[code[18]], _elf(code)
+    elif code[:8] == bytes.fromhex("cffaedfe0c000001"):
+        kind, symbols = "Mach-O arm64", _mach_o(code)
+    else:
+        assert code[:2] == b"\x64\x86", f"unknown object format {code[:8]!r}"
+        kind, symbols = "COFF x86-64", _coff(code)
+    found = dict(symbols)
+    return ObjectFile(kind, {name for name in found if found[name]}, {name for name in found if not found[name]})

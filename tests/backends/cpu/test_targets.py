@@ -1,0 +1,133 @@
+"""Code for processors and systems other than this one, and plans for other machines run on this one."""
+
+import importlib
+import os
+import pkgutil
+
+import pytest
+import torch
+
+import rushlight
+from rushlight.backends import cpu
+from rushlight.backends.cpu import objects, runner, target
+from tests.backends.cpu.probes import kernels_for, planning_for, requests_of, run_script, target_named
+from tests.backends.cpu.symbols import read_object
+from tests.backends.cpu.tour import TOUR
+from tests.properties.fence import fenced_memory
+from tests.support import assert_close, threads
+
+ROUNDING = {"floor", "floorf", "rint", "rintf"}  # x86-64 has no instruction for these before SSE4.1
+MARKER = {"_fltused"}  # a note to Microsoft's linker that floats are used; no code refers to it
+# The object format, the target, and what its code may ask of the process.
+TARGETS = {
+    "aarch64 Linux": ("ELF aarch64", ("aarch64-unknown-linux-gnu", "generic", "+neon"), set()),
+    "arm64 macOS": ("Mach-O arm64", ("arm64-apple-darwin23.0.0", "apple-m1", ""), set()),
+    "AVX2 Linux": ("ELF x86-64", ("x86_64-unknown-linux-gnu", "x86-64-v3", target.AVX2_FEATURES), set()),
+    "AVX2 Windows": ("COFF x86-64", ("x86_64-pc-windows-msvc", "x86-64-v3", target.AVX2_FEATURES), MARKER),
+    "AVX-512 Windows": ("COFF x86-64", ("x86_64-pc-windows-msvc", "x86-64-v4", "+avx2,+fma,+avx512f"), MARKER),
+    "plain x86-64": ("ELF x86-64", ("x86_64-unknown-linux-gnu", "x86-64", ""), ROUNDING),
+}
+
+
+def kinds_of_kernel():
+    modules = [importlib.import_module(f"{cpu.__name__}.{each.name}") for each in pkgutil.iter_modules(cpu.__path__)]
+    classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
+    return {kind for kind in classes if issubclass(kind, tuple) and hasattr(kind, "generate")}
+
+
+@pytest.fixture(scope="module")
+def requests():
+    def tour():
+        for program in TOUR:
+            program(rushlight)
+        (rushlight.randn(70) + rushlight.rand(70, dtype=rushlight.float64) + rushlight.randint(9, (70,))).numpy()
+
+    return requests_of(tour)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_every_kind_of_kernel_compiles_to_an_object_that_stands_alone(name, requests):
+    kind, description, allowed = TARGETS[name]
+    chosen = target.describe(*description)
+    specs = kernels_for(requests, chosen)
+    assert set(map(type, specs)) == kinds_of_kernel()
+    needed = {}
+    for spec in specs:
+        file = read_object(objects.compile_ir(objects.kernel_ir(spec, "a_kernel_name"), chosen))
+        assert file.format == kind
+        assert "a_kernel_name" in file.defined
+        needed |= dict.fromkeys(file.undefined - allowed, spec)
+    assert not needed
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_the_runner_compiles_to_an_object_that_stands_alone(name):
+    kind, description, allowed = TARGETS[name]
+    chosen = target.describe(*description)
+    file = read_object(objects.compile_ir(runner.generate(chosen), chosen))
+    assert file.format == kind
+    assert file.defined >= {"run", "work"}
+    assert file.undefined <= allowed
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_call_to_a_library_would_be_noticed(name):
+    code = "declare void @elsewhere() define void @f() nounwind { call void @elsewhere() ret void }"
+    assert "elsewhere" in read_object(objects.compile_ir(code, target.describe(*TARGETS[name][1]))).undefined
+
+
+@pytest.mark.parametrize(
+    ("name", "vector_bytes", "registers"),
+    [("arm64 macOS", 16, 32), ("plain x86-64", 16, 16), ("AVX2 Linux", 32, 16), ("AVX-512 Windows", 64, 32)],
+)
+def test_a_description_gives_the_registers(name, vector_bytes, registers):
+    machine = target.describe(*TARGETS[name][1]).machine
+    assert (machine.vector_bytes, machine.registers) == (vector_bytes, registers)
+
+
+@pytest.mark.parametrize("program", TOUR)
+@pytest.mark.parametrize("name", ["host", "avx2", "neon", "small"])
+def test_plans_for_another_machine_give_right_results(name, program):
+    with planning_for(target_named(name)), fenced_memory(), threads(2):
+        assert_close(program(rushlight), program(torch))
+
+
+def test_an_unknown_target_is_refused():
+    before = cpu.state.target
+    with pytest.raises(ValueError, match="'neon'"), cpu.use_target("neon"):
+        pass
+    assert cpu.state.target == before
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "400000 100000\n"}, 4),
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "1000 100000\n"}, 1),
+        ({"cpu.max": "6400000 100000\n"}, 12),
+        ({"cpu.max": "max 100000\n"}, 12),
+        ({"cpu.max": ""}, 12),
+        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 12),
+        ({}, 12),
+    ],
+)
+def test_a_cgroup_quota_limits_twelve_cores(files, cores, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(12)), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert target.usable_cores(tmp_path) == cores
+
+
+def test_cores_are_counted_where_there_is_no_affinity(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 6)
+    assert target.usable_cores(tmp_path) == 6
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity")
+def test_the_default_number_of_threads_follows_affinity():
+    pinned = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(rushlight.get_num_threads())"
+    assert run_script(pinned, RUSHLIGHT_THREADS="") == "1"
