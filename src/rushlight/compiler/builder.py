@@ -26,7 +26,7 @@ from rushlight.compiler.terms import (
 )
 from rushlight.graph import affine, elementwise, views
 from rushlight.graph.affine import Index, Strides, dense, identity, order_of
-from rushlight.graph.dtypes import DType
+from rushlight.graph.dtypes import DType, int64
 from rushlight.graph.elementwise import Elementwise
 from rushlight.graph.node import Number, Shape, broadcast
 
@@ -64,6 +64,12 @@ class Builder:
     def constant(self, value: Number | bytes, dtype: DType, shape: Shape = ()) -> Term:
         bits = value if isinstance(value, bytes) else dtype.numpy.type(value).tobytes()
         return self.expand(self.make(CONSTANT, (), bits, (), dtype, ()), shape)
+
+    def positions(self, shape: Shape) -> Term:
+        return self.make(POSITION, (), None, shape, int64, dense(shape))
+
+    def integers(self, op: Elementwise, *args: Term | int) -> Term:
+        return self.map(op, [self.constant(arg, int64) if isinstance(arg, int) else arg for arg in args])
 
     # ---- views
 

@@ -17,7 +17,6 @@ from rushlight.compiler.terms import (
     MAX,
     MIN,
     NATIVE,
-    POSITION,
     POSITIONS,
     SET,
     SUM,
@@ -27,7 +26,7 @@ from rushlight.compiler.terms import (
 )
 from rushlight.graph import affine, elementwise, extremes, indexing, moments, node, views
 from rushlight.graph.affine import dense, identity
-from rushlight.graph.dtypes import float64, int64
+from rushlight.graph.dtypes import float64
 from rushlight.graph.elementwise import Elementwise
 from rushlight.graph.node import Op, Shape
 from rushlight.graph.program import CALL, INPUTS, PICK, Program
@@ -81,7 +80,7 @@ def _constant(builder: Builder, args: Sequence[Term], attrs: Any) -> Term:
 
 
 def _position(builder: Builder, args: Sequence[Term], attrs: Any) -> Term:
-    return builder.make(POSITION, (), None, attrs[0], int64, dense(attrs[0]))
+    return builder.positions(attrs[0])
 
 
 def _sum(builder: Builder, args: Sequence[Term], axes: Any) -> Term:

@@ -11,8 +11,8 @@ from rushlight.compiler.builder import Builder, natural_order
 from rushlight.compiler.terms import CONSTANT, GATHER, LOOP, MAX, NATIVE, RESULT, STEP, SUM, Loop, Term, Window
 from rushlight.graph import elementwise, views
 from rushlight.graph.affine import dense
-from rushlight.graph.dtypes import bool_, int64
-from rushlight.graph.node import PLACEHOLDER, POSITION, Node, Op
+from rushlight.graph.dtypes import bool_
+from rushlight.graph.node import PLACEHOLDER, Node, Op
 from rushlight.graph.products import CONTRACT
 from rushlight.graph.program import inline, linearise
 from rushlight.graph.scan import Scan, extends_over_time, over_time
@@ -167,14 +167,12 @@ class _Lowering:
         return self.lower(CONTRACT, args, tuple(labels))
 
     def active_rows(self, lengths: Term) -> Term:
-        """For each step, how many rows there are up to the last that has not finished."""
-        lower, steps = self.lower, self.scan.steps
-        active = lower(elementwise.LESS, [lower(POSITION, [], ((steps, 1), int64)), lengths], None)
-        numbers = lower(
-            elementwise.ADD, [lower(POSITION, [], (lengths.shape, int64)), self.builder.constant(1, int64)], None
-        )
-        counts = lower(elementwise.WHERE, [active, numbers, self.builder.constant(0, int64)], None)
-        return self.builder.arrange(self.builder.reshape(self.builder.reduce(MAX, counts, (1,)), (steps,)), (0,))
+        """For each step, the range of rows up to the last that has not finished."""
+        builder = self.builder
+        active = builder.integers(elementwise.LESS, builder.positions((self.scan.steps, 1)), lengths)
+        numbers = builder.integers(elementwise.ADD, builder.positions(lengths.shape), 1)
+        ends = builder.reduce(MAX, builder.integers(elementwise.WHERE, active, numbers, 0), (1,))
+        return builder.arrange(builder.integers(elementwise.MUL, ends, builder.positions((2,))), (0, 1))
 
     def summed(self, node: Node) -> Term:
         """The sum over time. It moves inside what is linear, so that a weight's gradient is one product."""

@@ -85,11 +85,17 @@ def _can_split(kernel: Kernel, axis: int) -> bool:
     return True
 
 
+def _vector_axes(kernel: Kernel) -> set[int]:
+    """The axes along which a large operand is contiguous. Cutting one short wastes lanes and shares cache lines."""
+    least = _largest(kernel) // 4
+    inner = [
+        (access, access.buffer.innermost) for access in (*kernel.reads, *kernel.writes) if access.buffer.size > least
+    ]
+    return {axis for access, each in inner if each is not None for axis, step in access.index[each][1] if step == 1}
+
+
 def _split_along(kernel: Kernel, axis: int, lanes: int) -> Split:
-    largest = max((*kernel.reads, *kernel.writes), key=lambda access: access.buffer.size)
-    inner = largest.buffer.innermost
-    along_vectors = inner is not None and (axis, 1) in largest.index[inner][1]
-    return Split(axis, 1, lanes if along_vectors else 1)
+    return Split(axis, 1, lanes if axis in _vector_axes(kernel) else 1)
 
 
 def _inherit(kernel: Kernel, accesses: Sequence[Access], cuts: dict[Term, int], lanes: int) -> Split | None:
@@ -97,20 +103,22 @@ def _inherit(kernel: Kernel, accesses: Sequence[Access], cuts: dict[Term, int], 
     for access in sorted(accesses, key=lambda access: -access.buffer.size):
         terms = access.index[cuts[access.buffer]][1] if access.buffer in cuts else ()
         if terms and cut_axis(kernel, access, terms[0][0]) is not None and _can_split(kernel, terms[0][0]):
-            return _split_along(kernel, terms[0][0], lanes)
+            split = _split_along(kernel, terms[0][0], lanes)
+            if kernel.space[split.axis] > split.multiple:
+                return split
     return None
 
 
 def default_split(kernel: Kernel, lanes: int, among: range | None = None) -> Split | None:
-    """The outermost axis in memory that gives enough chunks, or else the longest."""
+    """The outermost axis in memory that gives enough chunks, or else the one that gives most."""
     largest = max((*kernel.reads, *kernel.writes), key=lambda access: access.buffer.size)
     inward = [axis for each in largest.buffer.order for axis, _ in largest.index[each][1]]
     among = range(len(kernel.space)) if among is None else among
     axes = [axis for axis in (*inward, *among) if axis in among and kernel.space[axis] > 1 and _can_split(kernel, axis)]
     if not axes:
         return None
-    axis = next((axis for axis in axes if kernel.space[axis] >= 16), max(axes, key=kernel.space.__getitem__))
-    return _split_along(kernel, axis, lanes)
+    splits = [_split_along(kernel, axis, lanes) for axis in axes]
+    return max(splits, key=lambda split: min(kernel.space[split.axis] / split.multiple**1.5, 16))
 
 
 def _note_cuts(kernel: Kernel, accesses: Sequence[Access], cuts: dict[Term, int]) -> None:
@@ -191,10 +199,8 @@ def cut(task: Task, machine: Machine) -> None:
         count, task.grain = 2 * count, grain
     task.chunks = -(-task.extent // task.grain)
     partial = sum(write.buffer.bytes for kernel in task.kernels for write in task.partials(kernel))
-    parts = MAX_PARTS
-    while (
-        parts >= 2 * machine.cores and parts * partial > cycles / 8
-    ):  # writing and summing partial results stays a small share
+    parts = MAX_PARTS  # halved until writing and summing partial results is a small share
+    while parts >= max(2 * machine.cores, 4) and parts * partial > cycles / 8:
         parts //= 2
     task.parts = min(parts, task.chunks)
 

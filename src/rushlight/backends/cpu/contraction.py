@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from rushlight.backends.cpu.product import LINE_BYTES
-from rushlight.backends.cpu.sums import PANEL_VECTORS, TRANSPOSE_CYCLES, Operand, Sum, moved_last
+from rushlight.backends.cpu.sums import PANEL_VECTORS, Operand, Sum, copy_cycles, moved_last
 from rushlight.compiler.builder import Builder, Order
 from rushlight.compiler.kernels import axes_of
 from rushlight.compiler.lowering import Rule
@@ -46,10 +46,6 @@ def _is_far(elements: int, problem: _Problem) -> bool:
     return elements * problem.dtype.itemsize > problem.machine.l2_bytes // 2
 
 
-def _copy_cycles(elements: int, turned: bool, problem: _Problem) -> float:
-    return elements * TRANSPOSE_CYCLES * ((1 if turned else 0.3) + (1.5 if _is_far(elements, problem) else 0))
-
-
 def _feed(
     problem: _Problem,
     which: int,
@@ -80,7 +76,11 @@ def _feed(
         copy = order_of(operand.strides) if cut in kept else moved_last(order_of(operand.strides), nearest)
     if not stalls:
         return pack, 0
-    copying = 0 if pack is not None else _copy_cycles(elements, copy != order_of(operand.strides), problem)
+    copying = (
+        0
+        if pack is not None
+        else copy_cycles(elements, copy != order_of(operand.strides), problem.dtype, problem.machine)
+    )
     return (copy, copying) if copy is not None and copying < cycles * STALL_SHARE else (pack, cycles * STALL_SHARE)
 
 
@@ -101,7 +101,7 @@ def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
                 pack = at, *[axis + (axis > at) for axis in order_of(strides) if axis != at], at + 1
             elif turned:
                 pack = moved_last(order_of(strides), at)
-            copied += 0 if pack is None or is_free else _copy_cycles(prod(shape), turned, problem)
+            copied += 0 if pack is None or is_free else copy_cycles(prod(shape), turned, problem.dtype, problem.machine)
         packs.append(pack)
         operands.append(Operand(shape, dense(shape, pack) if pack else strides, select(space, each)))
 
@@ -111,7 +111,7 @@ def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
     a, b = operands
     total = Sum(space, (a, b, Operand(shape, dense(shape, order), index)), dtype, machine, False)
     if dense(shape, order) != dense(shape):  # sooner or later something wants it row-major
-        copied += 2 * _copy_cycles(prod(shape), True, problem)
+        copied += 2 * copy_cycles(prod(shape), True, problem.dtype, problem.machine)
 
     def split_along(label: int) -> Split:
         if label == vector and panel is not None:
@@ -156,8 +156,8 @@ def _choose(problem: _Problem) -> _Choice:
 
 
 def _contract(builder: Builder, args: Sequence[Term], attrs: Any) -> Term:
-    """A loop may add a third argument, and to attrs two summed labels: for each position of the first, how far along
-    the second there are terms other than zero."""
+    """A loop may add a third argument, and to attrs two summed labels: for each position of the first, the range of
+    the second outside which all terms are zero."""
     a, b, *counts = args
     sizes = dict(zip(attrs[0] + attrs[1], a.shape + b.shape))
     numbers = {label: number for number, label in enumerate(sizes)}

@@ -5,17 +5,19 @@
 
 from __future__ import annotations
 
-from enum import Enum, auto
+from collections.abc import Iterator
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from rushlight.backends.cpu.sums import PANEL_VECTORS, TRANSPOSE_CYCLES, Operand, Sum, moved_last, panels
+from rushlight.backends.cpu.staging import Layout, before, join_filters, overlap, reach, staged
+from rushlight.backends.cpu.sums import PANEL_VECTORS, Operand, Sum, copy_cycles, panels
 from rushlight.compiler.builder import Builder, Order
 from rushlight.compiler.request import Machine
 from rushlight.compiler.terms import ADD, SET, Piece, Split, Term
-from rushlight.graph.affine import Index, dense, entry, identity, select
-from rushlight.graph.dtypes import DType
+from rushlight.graph import elementwise
+from rushlight.graph.affine import compose, dense, entry, identity, select
+from rushlight.graph.dtypes import DType, int64
 from rushlight.graph.node import Shape
 from rushlight.graph.products import Geometry
 from rushlight.graph.views import SLICE
@@ -23,57 +25,8 @@ from rushlight.graph.views import SLICE
 BATCH, GROUP, BLOCK, FILTER, CHANNEL, POSITION = range(6)
 INPUT, WEIGHT, OUTPUT = range(3)
 LEAST_POSITIONS = 128  # in a chunk, to amortise streaming the weights or adding to their gradient
-RECOMPUTE_FROM = 2**16  # elements
-
-
-class Layout(Enum):
-    """Which axis of the input and output is innermost."""
-
-    CHANNELS = auto()
-    BATCH = auto()  # few channels
-    WIDTH = auto()  # few channels and few examples
-
-    def order(self, rank: int) -> Order:
-        return moved_last(range(rank), {Layout.CHANNELS: 1, Layout.BATCH: 0, Layout.WIDTH: rank - 1}[self])
-
-
-def reach(geometry: Geometry) -> Shape:
-    """The shape of the padded input, as far as any window reads it."""
-    sizes = zip(geometry.output[2:], geometry.stride, geometry.weight[2:], geometry.dilation)
-    return *geometry.input[:2], *[
-        (out - 1) * stride + (taps - 1) * dilation + 1 for out, stride, taps, dilation in sizes
-    ]
-
-
-def overlap(size: Shape, before: Shape, padded: Shape) -> tuple[tuple[tuple[int, int, int], ...], ...]:
-    """The regions of a tensor and of its padded form that hold the same elements. Negative padding crops."""
-    pairs = []
-    for length, shift, total in zip(size, (0, 0, *before), padded):
-        first = max(0, -shift)
-        count = max(0, min(length, total - shift) - first)
-        pairs.append(((first, 1, count), (first + shift, 1, count)))
-    return tuple(zip(*pairs))
-
-
-def staged_input(builder: Builder, x: Term, before: Shape, shape: Shape, order: Order, staged: bool = True) -> Term:
-    """`x` after `before` zeros on each spatial axis, cut or filled to `shape`, with the innermost axis of `order`."""
-    own, placed = overlap(x.shape, before, shape)
-    if not all(count for _, _, count in own):
-        return builder.arrange(builder.constant(0, x.dtype, shape), order)
-    x = builder.apply_view(x, SLICE, own)
-    inner = next((axis for axis in reversed(order) if shape[axis] > 1), None)
-    in_order = inner is None or x.strides[inner] == 1
-    # What is cheap to compute is computed again for each chunk, so that it is never stored whole.
-    if x.shape == shape and in_order and (x.base.sources is None or x.size < RECOMPUTE_FROM):
-        return x
-    return builder.pad(x, shape, placed, order, staged)
-
-
-def join_filters(builder: Builder, weight: Term, shape: Shape) -> Term:
-    """From (group, filter block, filter, channel, *taps) to the shape and the row-major order of the weights."""
-    _, blocks, filters = weight.shape[:3]
-    rows = entry(weight.shape, 0, [(0, blocks * filters), (1, filters), (2, 1)])
-    return builder.assemble(shape, [weight], [Piece((rows, *identity(weight.shape)[3:]))], tuple(range(len(shape))))
+FEW_PLANES = 32  # channels that can be read from a row-major image as they lie
+SKIP_FROM = 0.88  # with a smaller share of its taps inside the image, a product skips the rows of padding
 
 
 class Direct(NamedTuple):
@@ -82,39 +35,46 @@ class Direct(NamedTuple):
     cycles: float
     sum: Sum
     split: Split | None
-    order: Order  # of the input and the output
-    weight_order: Order
+    orders: tuple[Order, Order, Order]  # of the input, the packed weights and the output
+    limited: tuple[int, int] | None = None  # each position of the first axis needs only a range of the second
 
 
-def _space(geometry: Geometry, block: tuple[int, int]) -> Shape:
-    return geometry.input[0], geometry.groups, *block, geometry.weight[1], *geometry.output[2:], *geometry.weight[2:]
+def _weight_axes(space: Shape) -> tuple[int, ...]:
+    return GROUP, BLOCK, FILTER, CHANNEL, *range((len(space) + POSITION) // 2, len(space))
 
 
-def _operands(geometry: Geometry, space: Shape, order: Order, weight_order: Order) -> list[Operand]:
+def _operands(geometry: Geometry, space: Shape, orders: tuple[Order, ...]) -> list[Operand]:
     spatial = range(len(geometry.stride))
     taps = POSITION + len(spatial)
     channels = entry(space, 0, [(GROUP, space[CHANNEL]), (CHANNEL, 1)])
     filters = entry(space, 0, [(GROUP, space[BLOCK] * space[FILTER]), (BLOCK, space[FILTER]), (FILTER, 1)])
     windows = [entry(space, 0, [(POSITION + i, geometry.stride[i]), (taps + i, geometry.dilation[i])]) for i in spatial]
     batch, *positions = select(space, (BATCH, *range(POSITION, taps)))
-    weight_axes = GROUP, BLOCK, FILTER, CHANNEL, *range(taps, len(space))
-    weight_shape, padded = tuple(space[axis] for axis in weight_axes), reach(geometry)
-    return [
-        Operand(padded, dense(padded, order), (batch, channels, *windows)),
-        Operand(weight_shape, dense(weight_shape, weight_order), select(space, weight_axes)),
-        Operand(geometry.output, dense(geometry.output, order), (batch, filters, *positions)),
-    ]
+    shapes = reach(geometry), tuple(space[axis] for axis in _weight_axes(space)), geometry.output
+    indices = (batch, channels, *windows), select(space, _weight_axes(space)), (batch, filters, *positions)
+    return [Operand(shape, dense(shape, order), index) for shape, order, index in zip(shapes, orders, indices)]
 
 
-def _splits(
-    geometry: Geometry, space: Shape, layout: Layout, gives: int, lanes: int, large_weights: bool
-) -> list[Split]:
-    positions = prod(geometry.output[2:])
+def _shares(space: Shape, order: Order) -> tuple[Operand, Order]:
+    """What each tap of each window adds to the input's gradient: (batch, group, channel, *positions, *taps)."""
+    axes = BATCH, GROUP, CHANNEL, *range(POSITION, len(space))
+    shape, rank = tuple(space[axis] for axis in axes), len(order)
+    positions, taps = range(3, rank + 1), range(rank + 1, len(shape))
+    own = {1: (0, *positions, *taps, 1, 2), 0: (1, 2, *taps, *positions, 0)}.get(
+        order[-1], (0, 1, 2, *taps, *positions)
+    )
+    return Operand(shape, dense(shape, own), select(space, axes)), own
+
+
+def _splits(geometry: Geometry, total: Sum, layout: Layout, gives: int) -> list[Split]:
+    space, positions = total.space, prod(geometry.output[2:])
+    large_weights = prod(geometry.weight) * total.dtype.itemsize > total.machine.l2_bytes // 4
     least = LEAST_POSITIONS if large_weights or gives == WEIGHT else 1
-    vectors = lanes if layout is Layout.CHANNELS else 1
+    along = {each: total.lanes if each is layout else 1 for each in Layout}
+    vectors, rows = along[Layout.CHANNELS], along[Layout.WIDTH] if len(geometry.stride) == 1 else 1
     splits = [
-        Split(BATCH, -(-least // positions), lanes if layout is Layout.BATCH else 1),
-        Split(POSITION, -(-LEAST_POSITIONS * space[POSITION] // (positions * space[BATCH]))),
+        Split(BATCH, -(-least // positions), along[Layout.BATCH]),
+        Split(POSITION, -(-LEAST_POSITIONS * space[POSITION] // (positions * space[BATCH])), rows),
         Split(GROUP, 1, vectors if space[FILTER] == 1 else 1),
     ]
     if gives != INPUT:
@@ -122,97 +82,130 @@ def _splits(
     return splits if gives == OUTPUT else [*splits, Split(CHANNEL, 24, vectors if gives == INPUT else 1)]
 
 
-@lru_cache(maxsize=4096)
-def plan(geometry: Geometry, gives: int, layout: Layout, dtype: DType, machine: Machine) -> Direct:
-    """The pass that gives the output, the weights' gradient, or each window's share of the input's gradient."""
+def _share_inside(geometry: Geometry) -> float:
+    """Along the first spatial axis, the share of all taps that fall on the input rather than on its padding."""
+    rows, taps, size = geometry.output[2], geometry.weight[2], geometry.input[2]
+    stride, dilation, zeros = geometry.stride[0], geometry.dilation[0], geometry.padding[0][0]
+    firsts = [-(-(zeros - tap * dilation) // stride) for tap in range(taps)]
+    ends = [-(-(zeros + size - tap * dilation) // stride) for tap in range(taps)]
+    return sum(max(0, min(end, rows) - max(first, 0)) for first, end in zip(firsts, ends)) / (rows * taps)
+
+
+def _ways(
+    geometry: Geometry, gives: int, layout: Layout, given: tuple[Layout, ...], dtype: DType, machine: Machine
+) -> Iterator[Direct]:
     lanes, rank = machine.vector_bytes // dtype.itemsize, len(geometry.input)
-    filters = geometry.weight[0] // geometry.groups
-    space = _space(geometry, panels(filters, lanes) if layout is Layout.CHANNELS and gives != INPUT else (1, filters))
-    taps = range(4, rank + 2)
-    if filters == geometry.weight[1] == 1:  # depthwise: lanes run along the groups
-        weight_order = *taps, 1, 2, 3, 0
-    else:
-        weight_order = (0, 1, 2, *taps, 3) if gives == INPUT else (0, 1, *taps, 3, 2)
-    order = layout.order(rank)
-    x, w, y = _operands(geometry, space, order, weight_order)
-    if gives == INPUT:
-        x = _shares(space, rank, layout)[0]
-    operands = {OUTPUT: (x, w, y), WEIGHT: (x, y, w), INPUT: (y, w, x)}[gives]
-    total = Sum(space, operands, dtype, machine, layout is Layout.CHANNELS)
-    large_weights = prod(geometry.weight) * dtype.itemsize > machine.l2_bytes // 4
-    split, cycles = total.best_split(_splits(geometry, space, layout, gives, lanes, large_weights))
-    if gives == INPUT:
-        cycles += 4 * prod(x.shape) / min(lanes, geometry.input[1] if layout is Layout.CHANNELS else lanes)
-    return Direct(cycles, total, split, order, weight_order)
+    filters, channels = geometry.weight[0] // geometry.groups, geometry.weight[1]
+    block = panels(filters, lanes) if layout is Layout.CHANNELS and gives != INPUT else (1, filters)
+    space = geometry.input[0], geometry.groups, *block, channels, *geometry.output[2:], *geometry.weight[2:]
+    taps, depthwise = range(4, rank + 2), filters == channels == 1
+    packed = (*taps, 1, 2, 3, 0) if depthwise else (0, 1, 2, *taps, 3) if gives == INPUT else (0, 1, *taps, 3, 2)
 
+    layouts, copies = {INPUT: layout, OUTPUT: layout}, 0.0
+    for role, has in zip([role for role in layouts if role != gives], given):
+        # With lanes along the channels, one operand is read a number at a time, and can stay row-major.
+        scalar = layout is Layout.CHANNELS and not depthwise and (role == INPUT or gives == INPUT)
+        planes = channels if role == INPUT else filters
+        if scalar and has is Layout.WIDTH and (gives == WEIGHT or planes <= FEW_PLANES or any(before(geometry))):
+            layouts[role] = has
+        elif has is not layout and geometry[role][1] * geometry[role][0] > 1:
+            copies += (
+                copy_cycles(prod(geometry[role]), True, dtype, machine) * lanes / min(lanes, geometry[role][1] * 2)
+            )
+    orders = layouts[INPUT].order(rank), packed, layouts[OUTPUT].order(rank)
+    x, w, y = _operands(geometry, space, orders)
+    if gives == INPUT:
+        x = _shares(space, orders[INPUT])[0]
+        run = (
+            geometry.input[1]
+            if layout is Layout.CHANNELS
+            else geometry.input[0]
+            if layout is Layout.BATCH
+            else lanes / 8 ** (geometry.stride[-1] > 1)
+        )
+        far = prod(x.shape[1:]) * dtype.itemsize > machine.l2_bytes
+        copies += (5 + 5 * far) * prod(x.shape) / min(lanes, run)
+    total = Sum(
+        space,
+        {OUTPUT: (x, w, y), WEIGHT: (x, y, w), INPUT: (y, w, x)}[gives],
+        dtype,
+        machine,
+        layout is Layout.CHANNELS,
+    )
+    splits = _splits(geometry, total, layout, gives)
+    split, cycles = total.best_split(splits)
+    yield Direct(cycles + copies, total, split, orders)
 
-def _shares(space: Shape, rank: int, layout: Layout) -> tuple[Operand, Order]:
-    """What each tap of each window adds to the input's gradient: (batch, group, channel, *positions, *taps)."""
-    axes = BATCH, GROUP, CHANNEL, *range(POSITION, len(space))
-    shape = tuple(space[axis] for axis in axes)
-    positions, taps = range(3, rank + 1), range(rank + 1, len(shape))
-    order = {
-        Layout.CHANNELS: (0, *positions, *taps, 1, 2),
-        Layout.BATCH: (1, 2, *taps, *positions, 0),
-        Layout.WIDTH: (0, 1, 2, *taps, *positions),
-    }[layout]
-    return Operand(shape, dense(shape, order), select(space, axes)), order
+    if gives != INPUT and rank > 3 and (inside := _share_inside(geometry)) < SKIP_FROM and layout is not Layout.WIDTH:
+        limited = (POSITION, POSITION + rank - 2) if gives == OUTPUT else (POSITION + rank - 2, POSITION)
+        split, cycles = total.best_split([split for split in splits if split.axis != limited[1]])
+        yield Direct(cycles * (inside + 0.05) + copies, total, split, orders, limited)
 
 
 @lru_cache(maxsize=4096)
-def layout_for(geometry: Geometry, dtype: DType, machine: Machine) -> Layout:
-    """One layout for all three passes, so that gradients meet activations in the same order."""
-    lanes = machine.vector_bytes // dtype.itemsize
-    if geometry.weight[0] // geometry.groups % lanes == 0:
-        return Layout.CHANNELS
-    elements = prod(geometry.input) + prod(geometry.output)
+def plan(geometry: Geometry, gives: int, given: tuple[Layout, ...], dtype: DType, machine: Machine) -> Direct:
+    """The fastest way to the output, the weights' gradient, or each window's share of the input's gradient.
 
-    def cycles(layout: Layout) -> float:
-        passes = sum(plan(geometry, gives, layout, dtype, machine).cycles for gives in (OUTPUT, WEIGHT))
-        # Neighbouring layers mostly have channels innermost, and pooling along the lanes is slow.
-        return passes + elements * TRANSPOSE_CYCLES * {Layout.CHANNELS: 0, Layout.BATCH: 1, Layout.WIDTH: 3}[layout]
+    `given` are the layouts that the input and the output's gradient have, of those two that the pass takes.
+    """
 
-    return min(Layout, key=cycles)
+    def cycles(layout: Layout, way: Direct) -> float:
+        # What follows mostly wants channels innermost, or a gradient laid out like the one before it.
+        wanted = layout is Layout.CHANNELS or gives == WEIGHT or (layout is given[0] and given[0] is Layout.BATCH)
+        weight = 0 if wanted else 1 if layout is Layout.BATCH else 3  # pooling along the lanes is slow
+        return way.cycles + weight * copy_cycles(prod(geometry[gives]), True, dtype, machine) / 2
 
-
-def _input(builder: Builder, x: Term, geometry: Geometry, direct: Direct) -> Term:
-    return staged_input(builder, x, tuple(before for before, _ in geometry.padding), reach(geometry), direct.order)
+    ways = [(layout, way) for layout in Layout for way in _ways(geometry, gives, layout, given, dtype, machine)]
+    layout, way = min(ways, key=lambda pair: cycles(*pair))
+    return way._replace(cycles=cycles(layout, way))
 
 
 def _gradient(builder: Builder, grad: Term, direct: Direct) -> Term:
-    return staged_input(builder, grad, (0,) * (len(grad.shape) - 2), grad.shape, direct.order)
+    return staged(builder, grad, (0,) * (len(grad.shape) - 2), grad.shape, direct.orders[OUTPUT])
 
 
 def _weights(builder: Builder, weight: Term, direct: Direct) -> Term:
     weight = builder.reshape(weight, direct.sum.operands[1].shape)
     by_filter = direct.split is not None and direct.split.axis in (GROUP, BLOCK, FILTER, CHANNEL)
-    return builder.arrange(weight, direct.weight_order, staged=by_filter)
+    return builder.arrange(weight, direct.orders[WEIGHT], staged=by_filter)
+
+
+def _product(builder: Builder, x: Term, other: Term, geometry: Geometry, direct: Direct, gives: int) -> Term:
+    args = [staged(builder, x, before(geometry), reach(geometry), direct.orders[INPUT]), other]
+    if direct.limited is not None:
+        # Row p and tap q fall inside where 0 ≤ p·stride + q·dilation - padding < size. Solve for the second axis.
+        count, limit = (direct.sum.space[axis] for axis in direct.limited)
+        own, step = (geometry.stride[0], geometry.dilation[0])[:: 1 if gives == OUTPUT else -1]
+        edges = builder.integers(elementwise.MUL, builder.positions((2,)), geometry.input[2])
+        edges = builder.integers(elementwise.ADD, edges, geometry.padding[0][0] + step - 1)
+        edges = builder.integers(
+            elementwise.SUB, edges, builder.integers(elementwise.MUL, builder.positions((count, 1)), own)
+        )
+        edges = builder.integers(elementwise.MINIMUM, builder.integers(elementwise.QUOTIENT, edges, step), limit)
+        args.append(builder.arrange(edges, (0, 1)))
+    return direct.sum.term(builder, args, direct.orders[gives], direct.split, limited=direct.limited)
 
 
 def output(builder: Builder, x: Term, weight: Term, geometry: Geometry, direct: Direct) -> Term:
-    packed = _weights(builder, weight, direct)
-    return direct.sum.term(builder, [_input(builder, x, geometry, direct), packed], direct.order, direct.split)
+    return _product(builder, x, _weights(builder, weight, direct), geometry, direct, OUTPUT)
 
 
 def weight_gradient(builder: Builder, x: Term, grad: Term, geometry: Geometry, direct: Direct) -> Term:
-    args = _input(builder, x, geometry, direct), _gradient(builder, grad, direct)
-    return join_filters(builder, direct.sum.term(builder, args, direct.weight_order, direct.split), geometry.weight)
+    packed = _product(builder, x, _gradient(builder, grad, direct), geometry, direct, WEIGHT)
+    return join_filters(builder, packed, geometry.weight)
 
 
-def input_gradient(
-    builder: Builder, weight: Term, grad: Term, geometry: Geometry, direct: Direct, layout: Layout
-) -> Term:
+def input_gradient(builder: Builder, weight: Term, grad: Term, geometry: Geometry, direct: Direct) -> Term:
     """Compute each window's shares, and add them up where windows overlap. This serves any stride."""
-    space, rank = direct.sum.space, len(geometry.input)
+    space, order = direct.sum.space, direct.orders[INPUT]
     packed = _weights(builder, weight, direct)
-    args = _gradient(builder, grad, direct), packed
-    shares = direct.sum.term(builder, args, _shares(space, rank, layout)[1], direct.split, staged=True)
-    before = tuple(before for before, _ in geometry.padding)
-    inside = tuple(size + shift for size, shift in zip(geometry.input, (0, 0, *before)))
+    shares = direct.sum.term(
+        builder, [_gradient(builder, grad, direct), packed], _shares(space, order)[1], direct.split, staged=True
+    )
+    inside = tuple(size + shift for size, shift in zip(geometry.input, (0, 0, *before(geometry))))
     shape = tuple(map(max, reach(geometry), inside))
-    windows: Index = _operands(geometry, space, direct.order, direct.weight_order)[INPUT].index
-    renumbered = {axis: number for number, axis in enumerate((BATCH, GROUP, CHANNEL, *range(POSITION, len(space))))}
-    index = tuple((offset, tuple((renumbered[axis], step) for axis, step in terms)) for offset, terms in windows)
+    from_shares = select(shares.shape, (0, 1, None, None, *range(2, len(shares.shape))))
+    index = compose(_operands(geometry, space, direct.orders)[INPUT].index, from_shares)
     pieces = Piece(identity(shape)), Piece(index, SET if prod(geometry.weight[2:]) == 1 else ADD)
-    padded = builder.assemble(shape, [builder.constant(0, grad.dtype, shape), shares], pieces, direct.order)
-    return builder.apply_view(padded, SLICE, overlap(geometry.input, before, shape)[1])
+    padded = builder.assemble(shape, [builder.constant(0, grad.dtype, shape), shares], pieces, order)
+    return builder.apply_view(padded, SLICE, overlap(geometry.input, before(geometry), shape)[1])

@@ -52,7 +52,6 @@ def kernel_ir(spec: Spec, name: str) -> str:
     return str(kernel)
 
 
-@cache
 def _generator_digest() -> str:
     """Identifies everything that turns a description into code, so that a warm start generates no IR."""
     digest = hashlib.sha256(repr(llvm.llvm_version_info).encode())
@@ -64,8 +63,11 @@ def _generator_digest() -> str:
     return digest.hexdigest()
 
 
+_DIGEST = _generator_digest()  # now, while the files are those that were imported: an upgrade may replace them
+
+
 def symbol_for(description: object, target: Target) -> str:
-    return "k" + hashlib.sha256(repr((_generator_digest(), target[:3], description)).encode()).hexdigest()[:40]
+    return "k" + hashlib.sha256(repr((_DIGEST, target[:3], description)).encode()).hexdigest()[:40]
 
 
 def cache_folder() -> Path:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rushlight.backends.cpu.axes import Axis, Loop, Pattern, collapse, moved, nest, pattern_of, take
 from rushlight.backends.cpu.language import Kernel, Pointer, Value, Variable
-from rushlight.backends.cpu.tiles import MAX_PASSED_ROWS, OUT, UNIT, A, B, best_tile
+from rushlight.backends.cpu.tiles import MAX_PASSED_ROWS, OUT, RANGES, UNIT, A, B, best_tile
 from rushlight.compiler.request import Machine
 from rushlight.graph.affine import Strides
 from rushlight.graph.dtypes import DType, int64, uint8
@@ -21,7 +21,7 @@ from rushlight.graph.node import Shape
 
 
 LINE_BYTES = 64
-COUNTS = OUT + 1  # the operand of a limited sum
+RANGED = -1  # as an axis's stride in the operand of ranges, marks the axis that they apply to
 
 
 class ProductSpec(NamedTuple):
@@ -38,7 +38,7 @@ class ProductSpec(NamedTuple):
     row: Pattern
     summed: tuple[Pattern, ...]  # the first is taken in blocks; a dot tile's lanes run along the last
     whole_vectors: bool  # whether that last axis holds any
-    limited: bool
+    ranged: int | None  # which of the summed axes is summed only over a range
     fetches: int = 0  # lines of other kernels' streams to prefetch at each step
 
     def generate(self, k: Kernel) -> None:
@@ -50,17 +50,23 @@ class Product(NamedTuple):
 
     dtype: DType
     any_rows: bool  # whether strides are layer sizes, which may be compiled in, rather than batch sizes
-    # Two summed axes. For each position of the first, a fourth operand says how much of the second is worth summing.
+    # Two axes. For each position of the first, a fourth operand gives the range of the second that is worth summing.
     limited: tuple[int, ...] | None = None
 
     def bind(self, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[ProductSpec, list[int]]:
         return _bind(self, space, strides, machine)
 
 
+def _axes(form: Product, space: Shape, strides: tuple[Strides, ...]) -> list[Axis]:
+    ranges = [0] * len(space)
+    if form.limited is not None:
+        ranges[form.limited[0]], ranges[form.limited[1]] = strides[RANGES][form.limited[0]], RANGED
+    return collapse(space, (*strides[:RANGES], tuple(ranges)))
+
+
 @lru_cache(maxsize=4096)
 def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[ProductSpec, list[int]]:
-    axes = collapse(space, strides[:3])
-    lanes = machine.vector_bytes // form.dtype.itemsize
+    axes, lanes = _axes(form, space, strides), machine.vector_bytes // form.dtype.itemsize
     tile = best_tile(tuple(axes), lanes, machine, form.any_rows)
     others = list(axes)
     for axis in {tile.vector, tile.row, tile.column} & set(axes):
@@ -72,13 +78,20 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
         summed.append(summed.pop(summed.index(max(reversed(summed), key=lambda axis: axis.extent))))
     # One panel of the operand that the columns move through serves every row before the next is touched.
     panel = B if tile.column.strides[B] else A
-    reused = [axis for axis in others if not axis.strides[panel] and not all(tile.column.strides)]
+    reused = [axis for axis in others if not axis.strides[panel] and not all(tile.column.strides[:RANGES])]
     outer = [axis for axis in others if axis.strides[OUT] and axis not in reused]
     inner = [axis for axis in others if axis.strides[OUT] and axis in reused]
 
-    pair = [Axis(space[axis], tuple(each[axis] for each in strides[:3])) for axis in form.limited or ()]
-    limited = bool(pair) and not tile.dot and prod(axis.extent for axis in pair) == prod(axis.extent for axis in summed)
-    summed = pair if limited else summed or [UNIT]
+    # The axis with a range comes after any summed axis that chooses the range, and is not taken in blocks.
+    summed.sort(
+        key=lambda axis: (
+            2 if axis is tile.vector else 0 if axis.strides[RANGES] > 0 else 1 if axis.strides[RANGES] else 2
+        )
+    )
+    if not summed or summed[0].strides[RANGES] == RANGED:
+        summed.insert(0, UNIT)
+    ranged = next((at for at, axis in enumerate(summed) if axis.strides[RANGES] == RANGED), None)
+    summed = [axis._replace(strides=(*axis.strides[:RANGES], max(axis.strides[RANGES], 0))) for axis in summed]
     panel_bytes = (
         prod(axis.extent for axis in summed) * tile.columns * machine.vector_bytes // (lanes if tile.dot else 1)
     )
@@ -103,7 +116,7 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
         pattern_of(tile.row, passed, compiled),
         tuple([pattern_of(axis, passed) for axis in summed]),
         tile.dot and bool(whole),
-        limited,
+        ranged,
     )
     return spec, passed
 
@@ -111,7 +124,7 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
 @lru_cache(maxsize=4096)
 def pace(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[int, float]:
     """How many steps of its innermost loop a call takes, and about how many cycles."""
-    axes, lanes = collapse(space, strides[:3]), machine.vector_bytes // form.dtype.itemsize
+    axes, lanes = _axes(form, space, strides), machine.vector_bytes // form.dtype.itemsize
     tile = best_tile(tuple(axes), lanes, machine, form.any_rows)
     cells = prod(axis.extent for axis in axes) // tile.row.extent // tile.column.extent // (lanes if tile.dot else 1)
     across = -(-tile.column.extent // (tile.columns * (1 if tile.dot else lanes)))
@@ -152,8 +165,9 @@ class _Generator:
     def run(self) -> None:
         k, spec, first = self.k, self.spec, self.summed[0]
         operands = [k.operand(number, spec.dtype) for number in (A, B, OUT)]
+        operands += [] if spec.ranged is None else [k.operand(RANGES, int64)]
         with k.loop(first.extent, step=self.block) as start:
-            self.start, self.fresh = start, k.fresh & start.equals(0)
+            self.fresh = k.fresh & start.equals(0)
             self.summed[0] = Loop((first.extent - start).at_most(self.block), first.strides)
             with nest(k, self.outer, moved(operands, first, start)) as pointers:
                 if spec.dot:
@@ -186,27 +200,30 @@ class _Generator:
             if spec.dot:
                 self.sum_along_lanes(corner, sums)
             else:
-                with self.terms(corner) as step:
+                with self.terms(corner, self.summed) as step:
                     self.multiply(step, sums, masks)
             self.write(corner[OUT], sums, masks, rows_done, columns_done)
 
     @contextmanager
-    def terms(self, corner: Sequence[Pointer]) -> Iterator[Sequence[Pointer]]:
-        k = self.k
-        if not self.spec.limited:
-            with nest(k, self.summed, corner) as pointers:
+    def terms(self, corner: Sequence[Pointer], loops: Sequence[Loop]) -> Iterator[Sequence[Pointer]]:
+        k, at = self.k, self.spec.ranged
+        with nest(k, loops[:at], corner) as pointers:
+            if at is None:
                 yield pointers
-            return
-        outer, inner = self.summed
-        with k.loop(outer.extent) as position:
-            count = k.operand(COUNTS, int64)[self.start + position].at_most(inner.extent)
-            with k.when(count > 0), nest(k, [Loop(count, inner.strides)], moved(corner, outer, position)) as pointers:
-                yield pointers
+                return
+            first, end = pointers[RANGES][0], pointers[RANGES][1].at_most(loops[at].extent)
+            first = first.unless(first < 0, 0)
+            with (
+                k.when(first < end),
+                k.loop(end, start=first) as index,
+                nest(k, loops[at + 1 :], moved(pointers, loops[at], index)) as inner,
+            ):
+                yield inner
 
     def sum_along_lanes(self, corner: Sequence[Pointer], sums: list[list[Variable]]) -> None:
         spec, last = self.spec, self.summed[-1]
         whole = last.extent & -spec.lanes
-        with nest(self.k, self.summed[:-1], corner) as pointers:
+        with self.terms(corner, self.summed[:-1]) as pointers:
             if spec.whole_vectors:
                 with self.k.loop(whole, step=spec.lanes) as index:
                     self.multiply(moved(pointers, last, index), sums, [None] * spec.columns)

@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from rushlight.backends.cpu.axes import collapse
-from rushlight.backends.cpu.product import Product
+from rushlight.backends.cpu.product import LINE_BYTES, Product
 from rushlight.backends.cpu.tiles import OUT, Tile, best_tile
 from rushlight.compiler.builder import Builder, Order
 from rushlight.compiler.kernels import axes_of
@@ -48,6 +48,7 @@ class Sum(NamedTuple):
     def timed_splits(self, candidates: Iterable[Split]) -> Iterator[tuple[Split | None, float]]:
         """Each split with its cycles, counting idle cores and the data that every chunk needs. The first is favoured:
         it is the one along which neighbouring kernels can join in."""
+        out = self.operands[OUT]
         cycles, cores = self.tile().cycles, self.machine.cores
         sizes = [prod(operand.shape) * self.dtype.itemsize for operand in self.operands]
         yield None, cycles * (cores + 1) + sum(sizes)
@@ -61,6 +62,13 @@ class Sum(NamedTuple):
                     moved += size * (
                         3 * cores + (0 if near else chunks / 2) if which == OUT else cores if near else chunks / 2
                     )
+            # Threads that write to the same cache lines take them from each other.
+            run = (
+                abs(locate(out.index, out.strides, len(self.space))[1][split.axis])
+                * self.dtype.itemsize
+                * -(-extent // chunks)
+            )
+            moved += sizes[OUT] * 4 * (0 < run < 1024) * (1 + 3 * (run % LINE_BYTES != 0))
             if extent > 1:
                 yield split, cycles * (-(-chunks // cores) * cores + 0.1) / chunks + moved / BYTES_PER_CYCLE
 
@@ -77,10 +85,15 @@ class Sum(NamedTuple):
         limited: tuple[int, ...] | None = None,
     ) -> Term:
         a, b, out = self.operands
-        reads = (a.index, b.index) if limited is None else (a.index, b.index, select(self.space, limited[:1]))
+        reads = (a.index, b.index) if limited is None else (a.index, b.index, select(self.space, (limited[0], None)))
         form = Product(self.dtype, self.any_rows, limited)
         native = Native(form, self.space, reads, out.index, SUM, split, self.tile().cycles)
         return builder.native(args, native, out.shape, order, staged)
+
+
+def copy_cycles(elements: int, turned: bool, dtype: DType, machine: Machine) -> float:
+    far = elements * dtype.itemsize > machine.l2_bytes // 2
+    return elements * TRANSPOSE_CYCLES * ((1 if turned else 0.3) + 1.5 * far)
 
 
 def moved_last(order: Iterable[int], axis: int) -> Order:

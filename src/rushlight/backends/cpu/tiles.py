@@ -10,12 +10,12 @@ from typing import NamedTuple
 from rushlight.backends.cpu.axes import Axis
 from rushlight.compiler.request import Machine
 
-A, B, OUT = range(3)  # a product's operands
+A, B, OUT, RANGES = range(4)  # a product's operands; most have no ranges
 FMAS_PER_CYCLE = 2
 LOADS_PER_CYCLE = 1.8
 FMA_LATENCY = 4
 MAX_PASSED_ROWS = 8  # more rows than this need their stride compiled in, or their addresses run out of registers
-UNIT = Axis(1, (0, 0, 0))
+UNIT = Axis(1, (0, 0, 0, 0))
 
 
 class Tile(NamedTuple):
@@ -34,10 +34,10 @@ class Tile(NamedTuple):
 
 
 def _options(axes: Sequence[Axis]) -> Iterator[tuple[Axis, Axis, Axis]]:
-    free = [axis for axis in axes if axis.strides[OUT]]
-    for vector in axes:
-        if not set(vector.strides) <= {0, 1}:
-            continue
+    tiled = [axis for axis in axes if not any(axis.strides[RANGES:])]  # a range holds for a whole tile
+    free = [axis for axis in tiled if axis.strides[OUT]]
+    # Where no axis is contiguous, one lane does the work.
+    for vector in [axis for axis in tiled if set(axis.strides) <= {0, 1}] or [Axis(1, (0, 0, 1, 0))]:
         if vector.strides[OUT]:
             for row in [axis for axis in free if axis is not vector] or [UNIT]:
                 yield vector, row, vector
@@ -45,8 +45,6 @@ def _options(axes: Sequence[Axis]) -> Iterator[tuple[Axis, Axis, Axis]]:
             for row in [axis for axis in free if not axis.strides[B]] or [UNIT]:
                 for column in [axis for axis in free if axis.strides[B]] or [UNIT]:
                     yield vector, row, column
-    if not any(set(axis.strides) <= {0, 1} for axis in axes):  # no axis is contiguous: one lane does the work
-        yield Axis(1, (0, 0, 1)), (free or [UNIT])[-1], Axis(1, (0, 0, 1))
 
 
 @lru_cache(maxsize=8192)
@@ -72,7 +70,9 @@ def best_tile(axes: tuple[Axis, ...], lanes: int, machine: Machine, any_rows: bo
                 streamed = sum(count for count, stride in zip(loads, vector.strides) if stride)
                 # A panel of vectors that leaves the first cache comes at about one in two cycles.
                 far = 2.2 if depth * streamed * machine.vector_bytes > machine.l1_bytes // 2 else 0
-                if all(vector.strides):  # nothing is reused, so whole rows are read in sequence rather than in strips
+                if all(
+                    vector.strides[:RANGES]
+                ):  # nothing is reused, so whole rows are read in sequence rather than in strips
                     far = 1.2 + 1 / columns
                 whole, rest = divmod(width, columns)
                 counts = [(-(-width // columns), columns)] if dot else [(whole, columns), (bool(rest), rest)]

@@ -14,7 +14,8 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from rushlight.backends.cpu.direct import OUTPUT, Layout, join_filters, staged_input
+from rushlight.backends.cpu.direct import OUTPUT
+from rushlight.backends.cpu.staging import Layout, before, join_filters, staged
 from rushlight.backends.cpu.sums import BYTES_PER_CYCLE, TRANSPOSE_CYCLES, Operand, Sum, panels
 from rushlight.backends.cpu.transform import Matrix, Transform
 from rushlight.compiler.builder import Builder, Order
@@ -184,8 +185,7 @@ class _Steps:
         return self.space[BATCH], channels, self.space[ROW] * TILE + halo, self.space[COLUMN] * TILE + halo
 
     def signal(self, x: Term, geometry: Geometry) -> Term:
-        before = tuple(before for before, _ in geometry.padding)
-        padded = staged_input(self.builder, x, before, self.tiled(x.shape[1], TAPS - 1), CHANNELS_LAST)
+        padded = staged(self.builder, x, before(geometry), self.tiled(x.shape[1], TAPS - 1), CHANNELS_LAST)
         axes = BATCH, ROW, COLUMN, CHANNEL
         return self.transform(BT, axes, padded, (BATCH, CHANNEL, *self.pixels), SIGNAL_AXES, self.signal_order)
 
@@ -213,7 +213,7 @@ def output(builder: Builder, x: Term, weight: Term, geometry: Geometry, winograd
 def weight_gradient(builder: Builder, x: Term, grad: Term, geometry: Geometry, winograd: Winograd) -> Term:
     """The same bilinear form, solved for the weights: Gᵀ [Σ (Bᵀ x B) ⊙ (A grad Aᵀ)] G."""
     steps = _Steps(builder, winograd)
-    tiles = staged_input(builder, grad, (0, 0), steps.tiled(grad.shape[1], 0), CHANNELS_LAST)
+    tiles = staged(builder, grad, (0, 0), steps.tiled(grad.shape[1], 0), CHANNELS_LAST)
     products = steps.transform(
         A, OUTPUT_AXES, tiles, (BATCH, steps.filters, *steps.pixels), PRODUCT_AXES, steps.product_order
     )
