@@ -13,6 +13,8 @@ from rushlight.compiler.groups import Group
 from rushlight.compiler.kernels import Access, Kernel, aligned_axis, axes_of
 from rushlight.compiler.request import Machine
 from rushlight.compiler.terms import ADD, Loop, Split, Term
+from rushlight.graph.affine import Index
+from rushlight.graph.node import Shape
 
 CHUNK_CYCLES = 3000  # less work than this is not worth a chunk of its own
 PARALLEL_CYCLES = 8000  # nor is less than this worth a second thread
@@ -75,10 +77,19 @@ def cut_axis(kernel: Kernel, access: Access, axis: int) -> int | None:
     return aligned_axis(access.index, access.buffer.shape, kernel.space, axis)
 
 
+def _keeps_apart(index: Index, space: Shape, axis: int) -> bool:
+    """Whether points that differ along `axis` never meet at one element."""
+    for _, terms in index:
+        steps = dict(terms)
+        if abs(steps.pop(axis, 0)) > sum(abs(step) * (space[other] - 1) for other, step in steps.items()):
+            return True
+    return False
+
+
 def _can_split(kernel: Kernel, axis: int) -> bool:
     for write in kernel.writes:
         if write.mode is ADD or write.free_axis is not None:
-            if cut_axis(kernel, write, axis) is None:  # two chunks could meet at one element
+            if not _keeps_apart(write.index, kernel.space, axis):
                 return False
         elif write.reduces and axis not in axes_of(write.index) and write.buffer.bytes > MAX_PARTIAL_BYTES:
             return False

@@ -25,7 +25,7 @@ from rushlight.graph.views import SLICE
 BATCH, GROUP, BLOCK, FILTER, CHANNEL, POSITION = range(6)
 INPUT, WEIGHT, OUTPUT = range(3)
 LEAST_POSITIONS = 128  # in a chunk, to amortise streaming the weights or adding to their gradient
-FEW_PLANES = 32  # channels that can be read from a row-major image as they lie
+FEW_PLANES = 16  # channels that can be read from a row-major image as they lie
 SKIP_FROM = 0.88  # with a smaller share of its taps inside the image, a product skips the rows of padding
 
 
@@ -106,7 +106,8 @@ def _ways(
         # With lanes along the channels, one operand is read a number at a time, and can stay row-major.
         scalar = layout is Layout.CHANNELS and not depthwise and (role == INPUT or gives == INPUT)
         planes = channels if role == INPUT else filters
-        if scalar and has is Layout.WIDTH and (gives == WEIGHT or planes <= FEW_PLANES or any(before(geometry))):
+        along_rows = geometry.output[-1] >= lanes and geometry.stride[-1] == 1
+        if scalar and has is Layout.WIDTH and (planes <= FEW_PLANES or (gives == WEIGHT and along_rows)):
             layouts[role] = has
         elif has is not layout and geometry[role][1] * geometry[role][0] > 1:
             copies += (

@@ -21,6 +21,7 @@ from rushlight.graph.node import Shape
 
 
 LINE_BYTES = 64
+SHORT_LOOP = 7
 RANGED = -1  # as an axis's stride in the operand of ranges, marks the axis that they apply to
 
 
@@ -74,11 +75,16 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
     summed = [axis for axis in others if not axis.strides[OUT]]
     if tile.dot:
         summed.append(tile.vector)
-    elif summed:  # the longest loop goes innermost
-        summed.append(summed.pop(summed.index(max(reversed(summed), key=lambda axis: axis.extent))))
+    elif summed:  # innermost goes the shortest stride that makes a loop of some length
+        summed.append(summed.pop(summed.index(max(reversed(summed), key=lambda axis: min(axis.extent, SHORT_LOOP)))))
     # One panel of the operand that the columns move through serves every row before the next is touched.
     panel = B if tile.column.strides[B] else A
-    reused = [axis for axis in others if not axis.strides[panel] and not all(tile.column.strides[:RANGES])]
+    # Groups share nothing but cache lines, so while their weights stay near, they take turns along each row.
+    grouped = any(all(axis.strides[:RANGES]) for axis in axes)
+    weights = form.dtype.itemsize * prod(axis.extent for axis in axes if axis.strides[panel])
+    reused = (
+        [] if grouped and weights <= machine.l2_bytes // 2 else [axis for axis in others if not axis.strides[panel]]
+    )
     outer = [axis for axis in others if axis.strides[OUT] and axis not in reused]
     inner = [axis for axis in others if axis.strides[OUT] and axis in reused]
 
