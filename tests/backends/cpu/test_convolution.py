@@ -10,7 +10,7 @@ import torch
 
 import rushlight
 from rushlight.backends.cpu import direct, winograd
-from rushlight.backends.cpu.direct import Layout
+from rushlight.backends.cpu.staging import Layout
 from tests.backends.cpu.probes import planning_for, target_named
 from tests.properties.fence import fenced_memory
 from tests.support import SEEDS, TOLERANCES, threads, to_numpy
@@ -21,34 +21,44 @@ TURNS = [(seed, *MACHINES[seed % len(MACHINES)]) for seed in SEEDS]
 
 
 @contextmanager
-def forced(layout, by_winograd):
-    """Overrule the cost model, and check that it was asked."""
-    estimate = winograd.plan
-    cycles = -1 if by_winograd else float("inf")
+def forced(layout, by_winograd, rng):
+    """Overrule the cost model: this layout, and any of its ways. The input's gradient has two, taken at random."""
+    estimate, cycles = winograd.plan, -1e30 if by_winograd else 1e30
+
+    def any_way(geometry, gives, *rest):
+        way = rng.choice(list(direct._ways(geometry, gives, layout, *rest)))
+        return way._replace(cycles=rng.choice([0, 1e20])) if gives == direct.INPUT else way
+
     with (
-        mock.patch.object(direct, "layout_for", return_value=layout) as layout_for,
+        mock.patch.object(direct, "plan", side_effect=any_way) as plan,
         mock.patch.object(winograd, "plan", lambda *args: estimate(*args)._replace(cycles=cycles)),
         rushlight.profile() as profile,
     ):
         yield
-    assert layout_for.called
+    assert plan.called
     assert ("transform" in str(profile)) == by_winograd
 
 
-def check(shape, weight_shape, options, dtype, offset=0):
+def check(shape, weight_shape, options, dtype, rng, offset=0):
     """The output and both gradients, each within the type's tolerance of its largest value."""
-    rng = np.random.default_rng(0)
-    arrays = (rng.standard_normal(shape) + offset).astype(dtype), rng.standard_normal(weight_shape).astype(dtype)
+    draw = np.random.default_rng(0).standard_normal
+    arrays = (draw(shape) + offset).astype(dtype), draw(weight_shape).astype(dtype)
+    innermost = [rng.choice([0, 1, -1]) for _ in range(2)]  # how the input and the output's gradient arrive
 
-    def passes(lib, precision):
-        inputs = [lib.tensor(array.astype(precision), requires_grad=True) for array in arrays]
+    def stored(lib, array, axis):
+        if lib is torch:
+            return lib.tensor(array.astype("float64"))
+        return lib.tensor(np.moveaxis(array, axis, -1).copy()).movedim(-1, axis)
+
+    def passes(lib):
+        inputs = [stored(lib, array, axis).requires_grad_() for array, axis in zip(arrays, (innermost[0], -1))]
         y = getattr(lib.nn.functional, f"conv{len(shape) - 2}d")(*inputs, None, *options)
-        upstream = np.random.default_rng(1).standard_normal(tuple(y.shape)).astype(dtype).astype(precision)
-        return to_numpy([y, *lib.autograd.grad(y, inputs, lib.tensor(upstream))])
+        upstream = np.random.default_rng(1).standard_normal(tuple(y.shape)).astype(dtype)
+        return to_numpy([y, *lib.autograd.grad(y, inputs, stored(lib, upstream, innermost[1]))])
 
     with fenced_memory(), threads(2):
-        results = passes(rushlight, dtype)
-    for name, actual, exact in zip(["output", "input gradient", "weight gradient"], results, passes(torch, "float64")):
+        results = passes(rushlight)
+    for name, actual, exact in zip(["output", "input gradient", "weight gradient"], results, passes(torch)):
         assert (actual.shape, actual.dtype) == (exact.shape, dtype)
         error = np.abs(actual - exact).max()
         assert error <= TOLERANCES[dtype] * np.abs(exact).max(), f"{name} of {shape} {weight_shape} {options}"
@@ -67,8 +77,8 @@ def test_direct(layout, seed, name, dtype):
     least = [max(1, step * (count - 1) + 1 - 2 * pad) for step, count, pad in zip(dilation, taps, padding)]
     size = [side + rng.randrange(90 if rank == 1 else 20) for side in least]
     shape = rng.choice([1, 2, 5, 16, 21]), groups * channels, *size
-    with planning_for(target_named(name)), forced(layout, by_winograd=False):
-        check(shape, (groups * filters, channels, *taps), (stride, padding, dilation, groups), dtype)
+    with planning_for(target_named(name)), forced(layout, by_winograd=False, rng=rng):
+        check(shape, (groups * filters, channels, *taps), (stride, padding, dilation, groups), dtype, rng)
 
 
 @pytest.mark.parametrize(("seed", "name", "dtype"), TURNS)
@@ -76,16 +86,18 @@ def test_winograd(seed, name, dtype):
     rng = random.Random(seed)
     channels, filters = (rng.choice([each for each in CHANNELS if each >= 8]) for _ in range(2))
     shape = rng.choice([1, 2, 5, 17]), channels, rng.randint(4, 22), rng.randint(4, 22)
+    taps, stride = (3, 1) if min(shape[2:]) < 6 or rng.random() < 0.75 else (rng.choice([5, 6]), 2)  # phases of 3×3
     padding = [rng.choice([0, 1, 1, 2, 3]) for _ in range(2)]
-    with planning_for(target_named(name)), forced(Layout.CHANNELS, by_winograd=True):
-        check(shape, (filters, channels, 3, 3), (1, padding), dtype)
+    with planning_for(target_named(name)), forced(Layout.CHANNELS, by_winograd=True, rng=rng):
+        check(shape, (filters, channels, taps, taps), (stride, padding), dtype, rng)
 
 
 @pytest.mark.parametrize("by_winograd", [False, True])
 @pytest.mark.parametrize(("shape", "filters"), [((2, 512, 7, 7), 64), ((64, 8, 56, 56), 8)], ids=["deep", "wide"])
 def test_long_sums_of_inputs_that_are_not_centred(shape, filters, by_winograd):
-    with planning_for(target_named("host")), forced(Layout.CHANNELS, by_winograd):
-        check(shape, (filters, shape[1], 3, 3), (1, 1), "float32", offset=2)
+    rng = random.Random(0)
+    with planning_for(target_named("host")), forced(Layout.CHANNELS, by_winograd, rng):
+        check(shape, (filters, shape[1], 3, 3), (1, 1), "float32", rng, offset=2)
 
 
 def test_winograd_keeps_off_a_time_axis():
