@@ -8,7 +8,7 @@ from typing import Any
 
 from rushlight.compiler.arena import ALIGNMENT
 from rushlight.compiler.builder import Builder, natural_order
-from rushlight.compiler.terms import CONSTANT, GATHER, LOOP, MAX, NATIVE, RESULT, STEP, SUM, Loop, Term, Window
+from rushlight.compiler.terms import CONSTANT, GATHER, LOOP, MAX, NATIVE, RESULT, STEP, SUM, Hints, Loop, Term, Window
 from rushlight.graph import elementwise, views
 from rushlight.graph.affine import dense
 from rushlight.graph.dtypes import bool_
@@ -47,6 +47,7 @@ class _Lowering:
         self.used = sorted({*used, *range(scan.carried)})
         self.order = list(linearise([*inputs, *[self.outputs[at] for at in self.used]])[0])
         self.states, self.news = inputs[: scan.carried], self.outputs[: scan.carried]
+        self.rows = self.states[0].shape[0] if self.states and self.states[0].shape else 1
         self.initial = list(args[: scan.carried])
         self.lengths = args[-1] if scan.limited else None
         self.fixed: dict[Node, Term] = {}  # the same at every step
@@ -99,7 +100,7 @@ class _Lowering:
         products = [node for node in self.order if node.op is CONTRACT and node in self.varying]
         weights = {arg for node in products for arg in node.args if arg in self.fixed}
         size = sum(self.fixed[weight].bytes for weight in weights)
-        rows = self.states[0].shape[0] if self.states and self.states[0].shape else 1
+        rows = self.rows
         crowded = size > self.builder.machine.l2_bytes // 2 or rows < LEAST_ROWS_IN_LOOP
         blocked = _descendants(
             [node for node in self.order if node.args and node in self.varying and not extends_over_time(node.op)],
@@ -158,13 +159,19 @@ class _Lowering:
         timed = [arg not in self.fixed for arg in node.args]
         labels = [(time, *each) if has else each for each, has in zip(node.attrs, [*timed, not summed])]
         args = [self.all_steps(arg) if has else self.fixed[arg] for arg, has in zip(node.args, timed)]
-        rows = [
-            each[0] for arg, each in zip(node.args, node.attrs) if arg in self.step and arg in self.stateful and each
+        firsts = [
+            (arg, each[0])
+            for arg, each in zip(node.args, node.attrs)
+            if arg in self.varying and arg.shape[:1] == (self.rows,)
         ]
-        if summed and self.lengths is not None and rows and rows[0] not in node.attrs[2]:  # finished rows add zeros
+        hints = Hints(firsts[0][1] if firsts else None)
+        carried = [label for arg, label in firsts if arg in self.step and arg in self.stateful]
+        if (
+            summed and self.lengths is not None and carried and carried[0] not in node.attrs[2]
+        ):  # finished rows add zeros
             args.append(self.active_rows(self.lengths))
-            labels.append((time, rows[0]))
-        return self.lower(CONTRACT, args, tuple(labels))
+            hints = Hints(None, (time, carried[0]))
+        return self.lower(CONTRACT, args, (*labels, hints))
 
     def active_rows(self, lengths: Term) -> Term:
         """For each step, the range of rows up to the last that has not finished."""

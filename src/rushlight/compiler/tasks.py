@@ -19,7 +19,7 @@ from rushlight.graph.node import Shape
 CHUNK_CYCLES = 3000  # less work than this is not worth a chunk of its own
 PARALLEL_CYCLES = 8000  # nor is less than this worth a second thread
 ENOUGH_CHUNKS = 32
-NEGLIGIBLE = 0.005  # a kernel with a smaller share of its task has no say in the grain
+NEGLIGIBLE, MAIN = 0.005, 0.1  # shares of a task, from which a kernel has a say in its grain
 RELOAD_BYTES_PER_CYCLE = 0.5
 MAX_PARTS = 64
 MAX_PARTIAL_BYTES = 2**18
@@ -153,6 +153,8 @@ def _choose_splits(kernels: Sequence[Kernel], lanes: int) -> None:
             kernel.split = _inherit(kernel, large, given, lanes) or _inherit(kernel, kernel.writes, wanted, lanes)
             kernel.split = kernel.split or default_split(kernel, lanes)
         _note_cuts(kernel, kernel.writes, given)
+        if isinstance(kernel.form, Loop):  # its rows follow time
+            given |= {write.buffer: 1 for write in kernel.writes if len(write.buffer.shape) > 1}
 
 
 def _largest(kernel: Kernel) -> int:
@@ -198,14 +200,15 @@ def cut(task: Task, machine: Machine) -> None:
     cycles = task.cycles
     if task.extent == 1 or cycles < PARALLEL_CYCLES:
         return
-    weighty = [kernel.split for kernel in task.kernels if kernel.split and kernel.cycles >= cycles * NEGLIGIBLE]
-    multiple = lcm(*[split.multiple for split in weighty])
-    least = max([split.least for split in weighty], default=1)
     streamed = sum(b.bytes for b in task.axes if b not in task.resident and not b.is_counter)
     count = 1
     while count < ENOUGH_CHUNKS or streamed > count * machine.l2_bytes // 4:
+        # While a chunk overflows the cache, only the main kernels may keep it large.
+        share = MAIN if streamed > count * machine.l2_bytes else NEGLIGIBLE
+        least = max([k.split.least for k in task.kernels if k.split and k.cycles >= cycles * share], default=1)
+        multiple = lcm(*[k.split.multiple for k in task.kernels if k.split and k.cycles >= cycles * NEGLIGIBLE])
         grain = -(-task.extent // (2 * count * multiple)) * multiple
-        if grain >= task.grain or cycles < 2 * count * CHUNK_CYCLES or (grain < least and count > 1):
+        if grain >= task.grain or cycles < 2 * count * CHUNK_CYCLES or (grain < least and count >= machine.cores):
             break
         count, task.grain = 2 * count, grain
     task.chunks = -(-task.extent // task.grain)

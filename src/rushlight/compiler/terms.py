@@ -65,6 +65,15 @@ class Split(NamedTuple):
     multiple: int = 1
 
 
+class Hints(NamedTuple):
+    """What a loop knows about a contraction over all its steps. They follow the labels in the attrs."""
+
+    rows: int | None = None  # the label of the loop's rows
+    # Two summed labels. For each position of the first, a third argument gives the range of the second outside which
+    # all terms are zero.
+    limited: tuple[int, int] | None = None
+
+
 class Native(NamedTuple):
     form: Any  # the back end's description
     space: Shape

@@ -29,7 +29,7 @@ class Contract(Op):
 
 
 @lru_cache(maxsize=4096)
-def _contracted(a: Shape, b: Shape, labels: tuple[Labels, ...]) -> Shape:
+def _contracted(a: Shape, b: Shape, labels: Any) -> Shape:
     sizes = dict(zip(labels[0] + labels[1], a + b))
     return checked_shape(tuple(sizes[label] for label in labels[2]))
 

@@ -13,7 +13,7 @@ from rushlight.compiler.builder import Builder, Order
 from rushlight.compiler.kernels import axes_of
 from rushlight.compiler.lowering import Rule
 from rushlight.compiler.request import Machine
-from rushlight.compiler.terms import Split, Term
+from rushlight.compiler.terms import Hints, Split, Term
 from rushlight.graph.affine import Strides, dense, entry, order_of, select
 from rushlight.graph.dtypes import DType
 from rushlight.graph.node import Op, Shape
@@ -30,6 +30,7 @@ class _Problem(NamedTuple):
     labels: tuple[Labels, ...]  # of a, b and the result
     strides: tuple[Strides, ...]  # of a and b
     free_to_pack: tuple[bool, ...]  # an operand that a loop uses at every step is packed once, before it
+    first: Labels  # the label, if one is known, along which neighbouring work is split
     dtype: DType
     machine: Machine
 
@@ -86,7 +87,7 @@ def _feed(
 
 def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
     """Lanes along `vector`. With a `panel`, that axis is cut into blocks of this width, each packed by itself."""
-    sizes, labels, given, free, dtype, machine = problem
+    sizes, labels, given, free, first, dtype, machine = problem
     block = len(sizes)
     space = sizes if panel is None else (*sizes[:vector], panel, *sizes[vector + 1 :], sizes[vector] // panel)
     operands, packs, copied = [], [], 0.0
@@ -134,9 +135,11 @@ def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
         for which, operand in enumerate(operands if vector in labels[2] else ()):
             chosen[which], delay = _feed(problem, which, operand, packs[which], vector, panel, split, cycles)
             extra += delay
+        if any(free):  # in a loop, which mostly splits the rows itself
+            cycles = total.tile().cycles + cycles / 100 + copied * 2
         return _Choice(cycles + extra, total, tuple(chosen), order, split)
 
-    splits = total.timed_splits(map(split_along, dict.fromkeys([*labels[2], *range(len(sizes))])))
+    splits = total.timed_splits(map(split_along, dict.fromkeys([*first, *labels[2], *range(len(sizes))])))
     return min((outcome(*each) for each in splits), key=lambda choice: choice.cycles)
 
 
@@ -156,20 +159,22 @@ def _choose(problem: _Problem) -> _Choice:
 
 
 def _contract(builder: Builder, args: Sequence[Term], attrs: Any) -> Term:
-    """A loop may add a third argument, and to attrs two summed labels: for each position of the first, the range of
-    the second outside which all terms are zero."""
-    a, b, *counts = args
+    a, b, *ranges = args
+    hints = attrs[3] if len(attrs) > 3 else Hints()
     sizes = dict(zip(attrs[0] + attrs[1], a.shape + b.shape))
     numbers = {label: number for number, label in enumerate(sizes)}
-    labels = tuple(tuple(numbers[label] for label in each) for each in attrs)
-    labels, limited = labels[:3], labels[3] if counts else None
+    labels = tuple(tuple(numbers[label] for label in each) for each in attrs[:3])
+    limited = hints.limited and tuple(numbers[label] for label in hints.limited)
+    first = () if hints.rows is None else (numbers[hints.rows],)
     free = b.looped and not a.looped, a.looped and not b.looped
-    choice = _choose(_Problem(tuple(sizes.values()), labels, (a.strides, b.strides), free, a.dtype, builder.machine))
+    choice = _choose(
+        _Problem(tuple(sizes.values()), labels, (a.strides, b.strides), free, first, a.dtype, builder.machine)
+    )
     operands = []
     for arg, pack, operand in zip(args, choice.packs, choice.sum.operands):
         own_chunks = choice.split is not None and choice.split.axis in axes_of(operand.index)
         operands.append(arg if pack is None else builder.arrange(builder.reshape(arg, operand.shape), pack, own_chunks))
-    return choice.sum.term(builder, [*operands, *counts], choice.order, choice.split, limited=limited)
+    return choice.sum.term(builder, [*operands, *ranges], choice.order, choice.split, limited=limited)
 
 
 RULES: dict[Op, Rule] = {CONTRACT: _contract}

@@ -28,7 +28,8 @@ def add_prefetches(calls: Sequence[Call], in_loop: bool, machine: Machine) -> li
     for position, call in enumerate(calls):
         if not isinstance(call.spec, ProductSpec):
             continue
-        steps, cycles = call.pace
+        tiles, depth, cycles = call.pace
+        steps = tiles * depth
         most = min(int(cycles / steps / CYCLES_PER_LINE + 0.5), MAX_FETCHES)
         budget = min(steps * most, machine.l2_bytes // 2 // LINE_BYTES)
         operands, lengths = [], []
@@ -44,10 +45,11 @@ def add_prefetches(calls: Sequence[Call], in_loop: bool, machine: Machine) -> li
             if isinstance(calls[ahead % len(calls)].spec, ProductSpec):
                 break
         if lengths:
-            stride = -(-sum(lengths) // steps)
+            # A tile serves one stream, so the last tile of each has time left over.
+            stride = min(-(-sum(lengths) // (max(tiles - len(lengths), 1) * depth)), most * LINE_BYTES)
             result[position] = call._replace(
                 spec=call.spec._replace(fetches=-(-stride // LINE_BYTES)),
                 operands=call.operands + operands,
-                integers=[*call.integers, stride, len(call.operands) // OPERAND_LENGTH, len(lengths), *lengths],
+                integers=[*call.integers, stride, depth, len(call.operands) // OPERAND_LENGTH, len(lengths), *lengths],
             )
     return result

@@ -16,7 +16,7 @@ from rushlight.backends.cpu.language import Kernel, Pointer, Value, Variable
 from rushlight.backends.cpu.tiles import MAX_PASSED_ROWS, OUT, RANGES, UNIT, A, B, best_tile
 from rushlight.compiler.request import Machine
 from rushlight.graph.affine import Strides
-from rushlight.graph.dtypes import DType, int64, uint8
+from rushlight.graph.dtypes import DType, int32, int64, uint8
 from rushlight.graph.node import Shape
 
 
@@ -128,13 +128,15 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
 
 
 @lru_cache(maxsize=4096)
-def pace(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[int, float]:
-    """How many steps of its innermost loop a call takes, and about how many cycles."""
+def pace(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[int, int, float]:
+    """How many tiles a call computes, the steps in each, and about how many cycles it takes."""
     axes, lanes = _axes(form, space, strides), machine.vector_bytes // form.dtype.itemsize
     tile = best_tile(tuple(axes), lanes, machine, form.any_rows)
-    cells = prod(axis.extent for axis in axes) // tile.row.extent // tile.column.extent // (lanes if tile.dot else 1)
+    cells = prod(axis.extent for axis in axes if axis.strides[OUT]) // tile.row.extent // tile.column.extent
     across = -(-tile.column.extent // (tile.columns * (1 if tile.dot else lanes)))
-    return max(cells, 1) * across * -(-tile.row.extent // tile.rows), tile.cycles
+    steps = -(-prod(axis.extent for axis in axes if not axis.strides[OUT]) // (lanes if tile.dot else 1))
+    blocks = 1 if tile.dot else -(-steps * tile.columns * machine.vector_bytes // (machine.l2_bytes // 4))
+    return cells * across * -(-tile.row.extent // tile.rows) * blocks, min(-(-steps // blocks), 2**30), tile.cycles
 
 
 class _Generator:
@@ -151,17 +153,23 @@ class _Generator:
         self.mask = k.first_lanes(spec.lanes, along.extent & (spec.lanes - 1)) if spec.masked else None
         self.fresh = k.fresh
         if spec.fetches:
-            # The streams are further operands. Their integers: bytes for each step, the first one, their count and lengths.
-            self.stride, self.first_stream, self.streams = k.parameter(), k.parameter(), k.parameter()
+            # The streams are further operands. Their integers: the most bytes for a step, the steps in a tile, the first
+            # of those operands, how many there are, and each one's bytes.
+            self.pace, self.depth, self.first_stream, self.streams = (k.parameter() for _ in range(4))
             self.lengths = k.remaining_parameters()
             self.stream, self.cursor, self.end = k.variable(0), k.variable(0), k.variable(0)
 
     def next_stream(self) -> None:
+        """Set this tile's stride. It never passes a stream's end: what lies there may be another core's to write."""
         k = self.k
-        with k.when((self.cursor.value >= self.end.value) & (self.stream.value < self.streams)):
+        with k.when((self.end.value - self.cursor.value < self.depth) & (self.stream.value < self.streams)):
             self.cursor.value = k.operand(self.stream.value + self.first_stream, uint8).address()
-            self.end.value = self.cursor.value + self.lengths[self.stream.value]
+            self.end.value = (
+                self.cursor.value + self.lengths[self.stream.value] - (self.spec.fetches - 1) * LINE_BYTES - 1
+            )
             self.stream.value = self.stream.value + 1
+        left = (self.end.value - self.cursor.value).cast(int32) / self.depth.cast(int32)
+        self.stride = left.cast(int64).at_most(self.pace)
 
     def fetch(self) -> None:
         for line in range(self.spec.fetches):

@@ -19,6 +19,7 @@ from rushlight.graph.node import Shape
 
 TRANSPOSE_CYCLES = 0.3  # for each element
 BYTES_PER_CYCLE = 16  # from the shared cache
+CROSSING = 2.0  # the cost of data that was made on another core, against data from the shared cache
 PANEL_VECTORS = 4  # the width of a block of packed weights
 
 
@@ -47,15 +48,19 @@ class Sum(NamedTuple):
 
     def timed_splits(self, candidates: Iterable[Split]) -> Iterator[tuple[Split | None, float]]:
         """Each split with its cycles, counting idle cores and the data that every chunk needs. The first is favoured:
-        it is the one along which neighbouring kernels can join in."""
+        neighbouring kernels are split along it too, so its data stays on one core."""
         out = self.operands[OUT]
         cycles, cores = self.tile().cycles, self.machine.cores
         sizes = [prod(operand.shape) * self.dtype.itemsize for operand in self.operands]
         yield None, cycles * (cores + 1) + sum(sizes)
-        for number, split in enumerate(candidates):
+        splits = list(candidates)
+        along_first = [
+            which for which, each in enumerate(self.operands) if splits and splits[0].axis in axes_of(each.index)
+        ]
+        for number, split in enumerate(splits):
             extent = self.space[split.axis]
             chunks = min(extent // max(split.least, split.multiple) or 1 + (extent > split.multiple), 32)
-            moved = (sizes[0] + sizes[OUT]) * float(bool(number))
+            moved = sum(sizes[which] for which in along_first) * CROSSING if number else 0.0
             for which, (operand, size) in enumerate(zip(self.operands, sizes)):
                 if split.axis not in axes_of(operand.index):
                     near = size <= self.machine.l2_bytes // 2
@@ -68,7 +73,7 @@ class Sum(NamedTuple):
                 * self.dtype.itemsize
                 * -(-extent // chunks)
             )
-            moved += sizes[OUT] * 4 * (0 < run < 1024) * (1 + 3 * (run % LINE_BYTES != 0))
+            moved += sizes[OUT] * 4 * (0 < run < 1024) * (bool(number) + 3 * (run % LINE_BYTES != 0))
             if extent > 1:
                 yield split, cycles * (-(-chunks // cores) * cores + 0.1) / chunks + moved / BYTES_PER_CYCLE
 
