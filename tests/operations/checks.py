@@ -38,18 +38,20 @@ def tensors_in(result):
 
 def weighted_sum(library, tensors):
     """A scalar that gives each element its own random gradient. All ones would hide a permutation."""
-    rng = np.random.default_rng(1)
-    weights = [library.tensor(np.array(rng.standard_normal(tuple(each.shape))), dtype=each.dtype) for each in tensors]
-    return sum((tensor * weight).sum() for tensor, weight in zip(tensors, weights))
+    total = library.zeros(())
+    for position, tensor in enumerate(tensors):
+        if tensor.requires_grad:
+            weights = np.array(np.random.default_rng([1, position]).standard_normal(tuple(tensor.shape)))
+            total = total + (tensor * library.tensor(weights, dtype=tensor.dtype)).sum()
+    return total
 
 
 def gradients(library, result, inputs, create_graph=False):
     """The gradient for each input that requires one, of a weighted sum of the result."""
     inputs = [each for each in inputs if each.requires_grad]
-    outputs = [each for each in tensors_in(result) if each.requires_grad]
-    if not outputs:
+    loss = weighted_sum(library, tensors_in(result))
+    if not loss.requires_grad:
         return [library.zeros_like(each) for each in inputs]
-    loss = weighted_sum(library, outputs)
     return library.autograd.grad(loss, inputs, create_graph=create_graph, allow_unused=True, materialize_grads=True)
 
 

@@ -16,6 +16,10 @@ def detached(library, *values):
     return [each.detach() if library.is_tensor(each) else each for each in values]
 
 
+def far_from_singular(library, x):
+    return x.clamp(-2, 2) + 3 * len(x) * library.eye(len(x), dtype=x.dtype)
+
+
 def assigned(library, x, key, value):
     x = x.clone()
     x[key] = value
@@ -99,6 +103,8 @@ PRODUCTS = [
     call("addmm", Sample("n"), MATRIX, RIGHT, beta=2, alpha=3),
     call("addmv", Sample("m"), MATRIX, Sample("k")),
     call("baddbmm", Sample("b"), X, Sample("acb"), beta=0),
+    custom("linalg.inv", lambda rl, x: rl.linalg.inv(far_from_singular(rl, x)), SQUARE),
+    custom("linalg.solve", lambda rl, x, y: rl.linalg.solve(far_from_singular(rl, x), y), SQUARE, RIGHT),
     call("einsum", "abc,adc->bad", X, Sample("a4c")),
     call("einsum", "...k,kk,kn", MATRIX, SQUARE, RIGHT),
     call("tensordot", X, Sample("cb2"), ([1, 2], [1, 0])),
@@ -215,6 +221,7 @@ ORDERING = [
     custom("median", lambda rl, x: rl.median(x, 1).values, X),
     custom("unique", lambda rl, x: rl.unique(x.detach(), return_inverse=True, return_counts=True), TIES),
     custom("mode", lambda rl, x: rl.mode(x.detach(), 1).values, TIES),
+    custom("histc", lambda rl, x: rl.histc(x.detach(), 8, -1, 1), X),
     call("quantile", X, 0.3, 1),
     call("bincount", Index("l"), minlength=7),
     call("searchsorted", Sorted("c"), X),

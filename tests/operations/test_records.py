@@ -63,7 +63,7 @@ def test_finite_differences(operation):
     def loss(distance):
         moved = [array if way is None else np.array(array + distance * way) for array, way in zip(arrays, directions)]
         results = tensors_in(operation(rushlight, leaves(rushlight, moved)))
-        return float(to_numpy(weighted_sum(rushlight, [each for each in results if each.requires_grad])))
+        return weighted_sum(rushlight, results).item()
 
     found = outcome(operation, rushlight, arrays)["gradients"]
     ways = [way for array, way in zip(arrays, directions) if array.dtype.kind == "f"]

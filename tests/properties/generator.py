@@ -29,7 +29,7 @@ EXACT = (
     *("({0} + {1})", "({0} * {1})", "({0} == {1})", "rl.maximum({0}, {1})", "rl.where({1}.bool(), {0}, {1})"),
     *("{0}.sum({axis}, keepdim=True)", "{0}.any({axis}, True)", "{0}.max({axis}, True).indices", "{0}"),
 )
-WRITES = ("{0}.add_({1})", "{0}.mul_({1})", "{0}.copy_({1})", "{0}.sub_({1}, alpha=0.5)", "{0}[...] = {1}")
+WRITES = ("{0}.add_({1})", "{0}.mul_({1})", "{0}.sub_({1}, alpha=0.5)", "{0}.copy_({1})", "{0}[...] = {1}")
 UNARY_WRITES = ("{0}.mul_(0.9)", "{0}.zero_()", "{0}.fill_(0.25)", "{0}.relu_()", "{0}.clamp_(-0.45, 0.65)")
 
 
@@ -249,23 +249,28 @@ class Writer:
         else:
             source = self.broadcastable(list(eval(target, self.names).shape))
             shared = self.names[source].untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
-            line = self.choose(WRITES).format(target, source + ".detach()" * through_data + ".clone()" * shared)
+            # Overwriting a whole tensor takes its history off the tape, where PyTorch sends zeros through it.
+            forms = WRITES[:3] if not untracked and eval(target, self.names).numel() == base.numel() else WRITES
+            line = self.choose(forms).format(target, source + ".detach()" * through_data + ".clone()" * shared)
         return f"with rl.no_grad(): {line}" if untracked and not through_data else line
 
     def read(self):
         x = self.value()[0]
         return f"read({x}.grad)" if x[0] == "p" else f"read({x})"
 
-    def loss(self):
+    def loss(self, through=""):
         x, shape = self.value(such_that=lambda tensor: tensor.grad_fn is not None)
-        return f"({x} * {self.external(shape, 'argument')}).sum() * {prod(shape) ** -0.5:.2}"
+        return f"({x}{through} * {self.external(shape, 'argument')}).sum() * {prod(shape) ** -0.5:.2}"
 
     def backward(self):
-        return f"({self.loss()}).backward(retain_graph={self.chance(0.8)})"
+        return f"({self.loss()}).backward(retain_graph=True)"
+
+    def last_backward(self):
+        return f"({self.loss()}).backward()"
 
     def differentiate(self):
         x = self.value(such_that=lambda tensor: tensor.requires_grad)[0]
-        gradient = f"rl.autograd.grad({self.loss()}, {x}, create_graph=True)[0]"
+        gradient = f"rl.autograd.grad({self.loss('.sin()')}, {x}, create_graph=True)[0]"
         return f"{self.new_name()} = {gradient}.clone().contiguous()"
 
     def optimise(self):
@@ -301,7 +306,7 @@ def generate(seed, sizes=SMALL, length=16):
             makers += [writer.optimise, writer.forget]
             for maker in writer.random.choices(makers, [12, 4, 3, 1, 1, 0.4, 0.7, 1.5], k=length):
                 writer.attempt(maker)
-            for maker in writer.backward, writer.optimise, writer.read, writer.read:
+            for maker in writer.last_backward, writer.optimise, writer.read, writer.read:
                 writer.attempt(maker)
         if reference(writer.program) is not None:
             return writer.program

@@ -1,6 +1,5 @@
 """No index, shape or size can crash the interpreter: each gives a result or an ordinary exception."""
 
-import contextlib
 import subprocess
 import sys
 from dataclasses import replace
@@ -45,13 +44,26 @@ def variants(value):
         yield from (value | {key: each} for key, item in value.items() for each in variants(item))
 
 
+def limit_memory(extra=2**30):
+    """So that a function which fills the memory before it fails does not take the machine with it."""
+    if sys.platform == "linux":
+        import resource
+
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + extra, used + extra))
+
+
 def try_hostile_arguments():
+    rushlight.set_num_threads(1)
+    limit_memory()
     for operation in [*OPERATIONS, *SPATIAL]:
         arrays = draw(operation, ODD, "float32")
         for arguments, keywords in variants((operation.arguments, operation.keywords)):
             print(operation.name, arguments, keywords, flush=True)
-            with contextlib.suppress(*ORDINARY):
+            try:
                 outcome(replace(operation, arguments=arguments, keywords=keywords), rushlight, arrays)
+            except ORDINARY as error:
+                assert str(error), "Python itself ran out of memory."
 
 
 def test_hostile_arguments_never_crash():
