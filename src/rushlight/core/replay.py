@@ -80,6 +80,7 @@ class Replay:
         self.rebindings = Tensor.rebindings
         self.watched = list(trace.watched.values())
         self.had_grads = recording.had_grads
+        self.read_grads = {id(tensor) for tensor, _ in recording.had_grads}
         self.storages = list(trace.inputs)
         self.getters = [(getter, node.dtype) for node, getter, _ in trace.lives]
         self.sources = [source for source, _, _ in recording.indirect]
@@ -145,6 +146,8 @@ class Replay:
                 storage.node = from_array(to_array(storage.node), storage.node.dtype)
         nodes = [storage.node for storage in self.storages] + others
         plan = self._plan(tuple([node.attrs for node in nodes]))
+        for tensor in self.graded:  # as zero_grad would have: the new gradients can then take their memory
+            tensor._grad = tensor._grad if id(tensor) in self.read_grads else None
         results: list[Tensor] = []
         plan.run([node.data for node in nodes + self.constants], partial(self._commit, plan, tensors, results))
         return trees.unflatten(self.structure, map(results.__getitem__, self.order))

@@ -95,6 +95,7 @@ class Trace:
         if tensor._storage in self.created:
             tensor._grad = grad
         else:
+            self.grads.pop(id(tensor), None)  # gradients are computed in this order, which should be backward's
             self.grads[id(tensor)] = tensor, grad
 
 

@@ -66,12 +66,12 @@ class RuleOptimizer(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        with no_grad():
-            for group in self.param_groups:
-                self._update(group)
+        for group in self.param_groups:
+            self._update(group)
         guard_identity(self._state_objects)
         return loss
 
+    @no_grad()
     def _update(self, group: Group) -> None:
         pairs = [(parameter, grad) for parameter in group["params"] if (grad := parameter.grad) is not None]
         if not pairs:
