@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Hashable, Mapping
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeVar
 
 K = TypeVar("K", bound=Hashable)
 ALIGNMENT = 64
+LARGE, MOST_LARGE = 2**20, 512
 
 
 def aligned(size: int) -> int:
@@ -16,6 +17,30 @@ def aligned(size: int) -> int:
 
 def lay_out(buffers: Mapping[K, tuple[int, int, int]]) -> tuple[dict[K, int], int]:
     """Offsets and the total size, for buffers given as (bytes, first moment, last moment)."""
+    large = sorted((item for item in buffers.items() if item[1][0] >= LARGE), key=lambda item: -item[1][0])[:MOST_LARGE]
+    offsets, top = _largest_first(large)
+    rest, total = _in_time_order({key: span for key, span in buffers.items() if key not in offsets})
+    return offsets | {key: top + offset for key, offset in rest.items()}, top + total
+
+
+def _largest_first(buffers: Sequence[tuple[K, tuple[int, int, int]]]) -> tuple[dict[K, int], int]:
+    """Each goes at the lowest offset that is free for all its life. This packs tightly, in quadratic time."""
+    placed: list[tuple[int, int, int, int]] = []  # start, end, first moment, last moment
+    offsets = {}
+    for key, (size, first, last) in buffers:
+        offset = 0
+        for start, end, born, dead in placed:
+            if born <= last and first <= dead:
+                if offset + size <= start:
+                    break
+                offset = max(offset, end)
+        offsets[key] = offset
+        insort(placed, (offset, offset + aligned(size), first, last))
+    return offsets, max([end for _, end, _, _ in placed], default=0)
+
+
+def _in_time_order(buffers: Mapping[K, tuple[int, int, int]]) -> tuple[dict[K, int], int]:
+    """Each takes the smallest gap that fits when it is born."""
     events = sorted(
         [(first, False, -size, n) for n, (size, first, _) in enumerate(buffers.values())]
         + [(last, True, -size, n) for n, (size, _, last) in enumerate(buffers.values())]

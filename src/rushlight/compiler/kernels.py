@@ -54,12 +54,13 @@ class Kernel(Group):
     """Either fused statements, or a back end's own `form`."""
 
     __slots__ = (
-        "alone", "body", "checks", "cycles", "form", "length", "reads", "rewrites", "space", "split", "staged", "statements",
+        "alone", "body", "checks", "cycles", "form", "length", "number", "reads", "rewrites", "space", "split", "staged", "statements",
         "writes",
     )  # fmt: skip
 
     def __init__(self, rank: int, space: Shape, reads: Iterable[Access], needs: Iterable[Kernel] = ()) -> None:
         super().__init__(rank, needs)
+        self.number = rank  # its place in the program, which merging does not change
         self.space = space
         self.reads = dict.fromkeys(reads)
         self.writes: list[Access] = []

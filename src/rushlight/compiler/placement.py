@@ -9,9 +9,10 @@ from math import prod
 from typing import NamedTuple
 
 from rushlight.compiler.arena import aligned, lay_out
+from rushlight.compiler.kernels import Access
 from rushlight.compiler.tasks import Task
 from rushlight.compiler.terms import INPUT, VIEW, Term, Window
-from rushlight.graph.affine import Strides, dense, locate
+from rushlight.graph.affine import Strides, dense, identity, locate
 
 # A plan runs against a table of addresses: these slots, then its inputs, then outputs that have memory of their own.
 NOWHERE, ARENA, SCRATCH, ERRORS, FIRST_INPUT = range(5)
@@ -73,6 +74,51 @@ def _lifetimes(task: Task, sizes: Mapping[Term, int]) -> dict[Term, tuple[int, i
     return spans
 
 
+def _chunk_bytes(buffer: Term, task: Task, place: Place) -> int | None:
+    """The size of a chunk of `buffer`, if each is one stretch of memory."""
+    axis = task.axes.get(buffer)
+    if axis is None or task.chunks == 1 or task.loop is not None:
+        return None
+    if place.tile is not None:
+        return place.tile
+    return buffer.bytes // task.extent * task.grain if buffer.strides[axis] * task.extent == buffer.size else None
+
+
+def _is_finished(old: Term, new: Term, task: Task, places: Mapping[Term, Place]) -> bool:
+    """Whether a chunk has no more use for any element of `old` by the time that it writes over it as `new`."""
+    first = next(at for at, kernel in enumerate(task.kernels) if any(write.buffer is new for write in kernel.writes))
+    for kernel in task.kernels[first:]:
+        for access in (access for access in (*kernel.reads, *kernel.writes) if access.buffer is old):
+            alike = places[old].strides == places[new].strides and old.dtype is new.dtype and old.shape == kernel.space
+            pointwise = kernel.form is None and alike and access == Access(old, identity(old.shape))
+            if kernel is not task.kernels[first] or not pointwise or access._replace(buffer=new) not in kernel.writes:
+                return False
+    return True
+
+
+def _inherit_memory(
+    tasks: Sequence[Task], shared: dict[Term, tuple[int, int, int]], places: Mapping[Term, Place]
+) -> dict[Term, Term]:
+    """Let a buffer take over one that dies in the task that makes it: those lines are in this core's cache already.
+
+    Each heir leaves `shared`, where the first owner of its memory lives on.
+    """
+    heirs: dict[Term, Term] = {}
+    spans = dict(shared)
+    for moment, task in enumerate(tasks):
+        own = [(buffer, _chunk_bytes(buffer, task, places[buffer])) for buffer in task.axes if buffer in spans]
+        dying = [(buffer, size) for buffer, size in own if size and spans[buffer][1] < spans[buffer][2] == moment]
+        for new, size in own:
+            if size and spans[new][1] == moment and new in task.written:
+                old = next((old for old, each in dying if each == size and _is_finished(old, new, task, places)), None)
+                if old is not None:
+                    dying.remove((old, size))
+                    owner = heirs[new] = heirs.get(old, old)
+                    bytes_, _, last = shared.pop(new)
+                    shared[owner] = max(bytes_, shared[owner][0]), shared[owner][1], last
+    return heirs
+
+
 def place(
     tasks: list[Task], outputs: list[Term], in_place: Mapping[Term, Term], partials: Mapping[Term, Term], inputs: int
 ) -> Plan:
@@ -115,7 +161,9 @@ def place(
             places[buffer] = Place(ARENA, 0, strides, size)
             shared[buffer] = size * tasks[when[0]].chunks, when[0], when[-1]
 
+    heirs = _inherit_memory(tasks, shared, places)
     offsets, arena_bytes = lay_out(shared)
+    offsets |= {buffer: offsets[owner] for buffer, owner in heirs.items()}
     scratch_bytes = 0
     for task, sizes in zip(tasks, private):
         if sizes:

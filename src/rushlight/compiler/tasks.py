@@ -219,6 +219,25 @@ def cut(task: Task, machine: Machine) -> None:
     task.parts = min(parts, task.chunks)
 
 
+def _in_order(tasks: Sequence[Task]) -> list[Task]:
+    """Each task where its main kernel stands in the program, and what it needs just before. Merging moves tasks about,
+    and a weight's gradient that is put off keeps its activations alive."""
+
+    def position(task: Task) -> tuple[bool, int]:
+        main = max(task.kernels, key=lambda kernel: kernel.cycles)
+        return main.staged and main.form is None, main.number
+
+    done: dict[Task, None] = {}
+    stack = sorted(tasks, key=position, reverse=True)
+    while stack:
+        waiting = [need for need in stack[-1].needs if need not in done]
+        if waiting:
+            stack += sorted(waiting, key=position, reverse=True)
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
 def form_tasks(kernels: Sequence[Kernel], apart: Sequence[tuple[Kernel, Kernel]], machine: Machine) -> list[Task]:
     """Tasks in order of execution. The two kernels of each pair in `apart` must not share one."""
     kernels = sorted(kernels, key=lambda kernel: kernel.rank)
@@ -254,7 +273,7 @@ def form_tasks(kernels: Sequence[Kernel], apart: Sequence[tuple[Kernel, Kernel]]
             if other is not None and task_of[other].axes[buffer] == task_of[kernel].axes[buffer] is not None:
                 merge(other, kernel)
             readers[buffer] = kernel
-    tasks = sorted((task for task in tasks if task.kernels), key=lambda task: task.rank)
+    tasks = _in_order([task for task in tasks if task.kernels])
     for task in tasks:
         task.kernels.sort(key=lambda kernel: kernel.rank)
         cut(task, machine)

@@ -139,7 +139,9 @@ def _compute(roots: list[Node], journal: Journal) -> None:
         if op is DATA:
             inputs.append(number)
         elif op is PLACEHOLDER:
-            raise RuntimeError("This tensor was made inside a compiled function that failed, so it has no value.")
+            raise RuntimeError(
+                "This tensor was made inside a scan's step, or a compiled function that failed, so it has no value."
+            )
         elif held[number] and number not in outputs:
             if op.is_view or isinstance(op, Call):  # these stay pending, over arguments that are kept
                 for arg in lines[number][2:]:
