@@ -20,10 +20,10 @@ class Group:
         for need in self.needs:
             need.users[self] = None
 
-    def absorb(self, other: Self) -> bool:
+    def absorb(self, other: Self, any_distance: bool = False) -> bool:
         """Take over the dependencies of `other`, unless some third member has to run between the two."""
         first, second = (self, other) if self.rank < other.rank else (other, self)
-        if second.rank - first.rank > MERGE_REACH:
+        if second.rank - first.rank > MERGE_REACH and not any_distance:
             return False
         after = _between(first, second, forward=True, skip_direct=True)
         if after is None:

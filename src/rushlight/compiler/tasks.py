@@ -255,9 +255,12 @@ def form_tasks(kernels: Sequence[Kernel], apart: Sequence[tuple[Kernel, Kernel]]
         a, b = task_of[producer], task_of[consumer]
         if a is b or not _compatible(a, b, machine, producer.staged and producer in consumer.needs):
             return
+        large = any(write.buffer.bytes > machine.l2_bytes for write in producer.writes)
         if len(a.kernels) < len(b.kernels):
             a, b = b, a
-        if not any(task_of[other] is a for kernel in b.kernels for other in avoided.get(kernel, ())) and a.absorb(b):
+        if not any(task_of[other] is a for kernel in b.kernels for other in avoided.get(kernel, ())) and a.absorb(
+            b, large
+        ):
             task_of.update(dict.fromkeys(b.kernels, a))
             join(a, b)
 

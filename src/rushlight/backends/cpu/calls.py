@@ -54,7 +54,7 @@ class Call(NamedTuple):
     integers: list[int]
     reduces: bool
     streams: list[Stream]  # the large buffers that it goes through
-    pace: tuple[int, int, float]  # for a product: its tiles, the steps in each, and its cycles
+    pace: tuple[int, int]  # for a product: its tiles, and the steps in each
 
 
 def _body_of(kernel: Kernel, places: dict[Any, Place], checks: Checks) -> tuple[Body, list[Access], list[int]]:
@@ -144,6 +144,6 @@ def calls_for(kernel: Kernel, task: Task, plan: Plan, machine: Machine, checks: 
             for at, access in enumerate(accesses)
             if axis is not None and (task.loop is not None or access.buffer.bytes > machine.l2_bytes)
         ]
-        pace = product.pace(kernel.form[0], *layout) if isinstance(spec, product.ProductSpec) else (0, 0, 0)
+        pace = product.pace(kernel.form[0], *layout) if isinstance(spec, product.ProductSpec) else (0, 0)
         calls.append(Call(spec, operands, integers + extras, bool(partials), [each for each in streams if each], pace))
     return calls

@@ -99,6 +99,8 @@ def bind(body: Body, space: Shape, strides: tuple[Strides, ...], machine: Machin
     wide = prod(axis.extent for axis in reduced) > WIDE_FROM * (lanes if position >= kept else 1)
     passed: list[int] = []
     patterns = tuple([pattern_of(axis, passed, (0, 1, -1) if axis is vector else (0, 1)) for axis in axes])
+    if len(axes) == 1 and lanes > 1:  # a flat run has any length, and testing for its ends costs nothing
+        unroll = tail = 1
     return LoopSpec(body, walks, patterns, kept, position, lanes, unroll, bool(tail), wide), passed
 
 
@@ -186,10 +188,11 @@ class _Generator:
         extent, strides = self.loops[depth]
         whole = extent & -spec.lanes
         if spec.unroll:
-            with k.loop(whole, step=spec.unroll * spec.lanes) as index:
+            with k.when(whole > 0), k.loop(whole, step=spec.unroll * spec.lanes) as index:
                 self.descend(depth + 1, [point.moved(strides, index + n * spec.lanes) for n in range(spec.unroll)])
         if spec.tail:
-            self.descend(depth + 1, [point.moved(strides, whole, k.first_lanes(spec.lanes, extent - whole))])
+            with k.when(whole < extent):
+                self.descend(depth + 1, [point.moved(strides, whole, k.first_lanes(spec.lanes, extent - whole))])
 
     # ---- memory
 

@@ -11,9 +11,11 @@ from collections.abc import Sequence
 from rushlight.backends.cpu.calls import Call, Stream
 from rushlight.backends.cpu.product import LINE_BYTES, ProductSpec
 from rushlight.backends.cpu.runner import CHUNK_STEP, OFFSET, OPERAND_LENGTH, TURN_STEP
+from rushlight.backends.cpu.tiles import FMAS_PER_CYCLE
 from rushlight.compiler.request import Machine
 
 MAX_FETCHES = 3
+ROOMY_CELLS = 20  # a tile this large has loads to spare, so one kernel serves with and without streams
 CYCLES_PER_LINE = 4  # asking faster than memory can answer would only stall the product
 
 
@@ -28,9 +30,10 @@ def add_prefetches(calls: Sequence[Call], in_loop: bool, machine: Machine) -> li
     for position, call in enumerate(calls):
         if not isinstance(call.spec, ProductSpec):
             continue
-        tiles, depth, cycles = call.pace
+        tiles, depth = call.pace
         steps = tiles * depth
-        most = min(int(cycles / steps / CYCLES_PER_LINE + 0.5), MAX_FETCHES)
+        cells = call.spec.rows * (call.spec.columns or call.spec.rest)
+        most = min(max(cells // FMAS_PER_CYCLE // CYCLES_PER_LINE, 1), MAX_FETCHES)
         budget = min(steps * most, machine.l2_bytes // 2 // LINE_BYTES)
         operands, lengths = [], []
         for ahead in range(position + 1, position + 1 + len(calls)):
@@ -44,11 +47,11 @@ def add_prefetches(calls: Sequence[Call], in_loop: bool, machine: Machine) -> li
                     budget -= lines
             if isinstance(calls[ahead % len(calls)].spec, ProductSpec):
                 break
-        if lengths:
+        if lengths or cells >= ROOMY_CELLS:
             # A tile serves one stream, so the last tile of each has time left over.
             stride = min(-(-sum(lengths) // (max(tiles - len(lengths), 1) * depth)), most * LINE_BYTES)
             result[position] = call._replace(
-                spec=call.spec._replace(fetches=-(-stride // LINE_BYTES)),
+                spec=call.spec._replace(fetches=max(-(-stride // LINE_BYTES), 1)),
                 operands=call.operands + operands,
                 integers=[*call.integers, stride, depth, len(call.operands) // OPERAND_LENGTH, len(lengths), *lengths],
             )

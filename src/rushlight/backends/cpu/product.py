@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rushlight.backends.cpu.axes import Axis, Loop, Pattern, collapse, moved, nest, pattern_of, take
 from rushlight.backends.cpu.language import Kernel, Pointer, Value, Variable
-from rushlight.backends.cpu.tiles import MAX_PASSED_ROWS, OUT, RANGES, UNIT, A, B, best_tile
+from rushlight.backends.cpu.tiles import MANY_ROWS, MAX_PASSED_ROWS, OUT, RANGES, UNIT, A, B, best_tile, short_rows
 from rushlight.compiler.request import Machine
 from rushlight.graph.affine import Strides
 from rushlight.graph.dtypes import DType, int32, int64, uint8
@@ -29,6 +29,7 @@ class ProductSpec(NamedTuple):
     dtype: DType
     lanes: int
     rows: int
+    short: int  # the rows of a second tile for the end, or 0
     columns: int  # 0 if the axis is narrower than a whole tile
     dot: bool
     rest: int  # vectors left over along the vector axis
@@ -106,12 +107,13 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
     if tile.dot and len(summed) == 1:
         block = summed[0].extent
     whole, rest = divmod(tile.vector.extent, lanes * (1 if tile.dot else tile.columns))
-    passed = [block]
+    passed, short = [block], short_rows(tile.rows)
     compiled = (0, 1, *tile.row.strides[:2]) if tile.rows > MAX_PASSED_ROWS else (0, 1)
     spec = ProductSpec(
         form.dtype,
         lanes,
         tile.rows,
+        short if short < tile.rows and (tile.row.extent >= MANY_ROWS or tile.row.extent % tile.rows) else 0,
         tile.columns if whole or tile.dot else 0,
         tile.dot,
         -(-rest // lanes),
@@ -128,15 +130,15 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
 
 
 @lru_cache(maxsize=4096)
-def pace(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[int, int, float]:
-    """How many tiles a call computes, the steps in each, and about how many cycles it takes."""
+def pace(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[int, int]:
+    """How many tiles a call computes, and the steps in each."""
     axes, lanes = _axes(form, space, strides), machine.vector_bytes // form.dtype.itemsize
     tile = best_tile(tuple(axes), lanes, machine, form.any_rows)
     cells = prod(axis.extent for axis in axes if axis.strides[OUT]) // tile.row.extent // tile.column.extent
     across = -(-tile.column.extent // (tile.columns * (1 if tile.dot else lanes)))
     steps = -(-prod(axis.extent for axis in axes if not axis.strides[OUT]) // (lanes if tile.dot else 1))
     blocks = 1 if tile.dot else -(-steps * tile.columns * machine.vector_bytes // (machine.l2_bytes // 4))
-    return cells * across * -(-tile.row.extent // tile.rows) * blocks, min(-(-steps // blocks), 2**30), tile.cycles
+    return cells * across * -(-tile.row.extent // tile.rows) * blocks, min(-(-steps // blocks), 2**30)
 
 
 class _Generator:
@@ -157,7 +159,7 @@ class _Generator:
             # of those operands, how many there are, and each one's bytes.
             self.pace, self.depth, self.first_stream, self.streams = (k.parameter() for _ in range(4))
             self.lengths = k.remaining_parameters()
-            self.stream, self.cursor, self.end = k.variable(0), k.variable(0), k.variable(0)
+            self.stream, self.cursor, self.end = k.variable(0), k.variable(k.arguments[1]), k.variable(k.arguments[1])
 
     def next_stream(self) -> None:
         """Set this tile's stride. It never passes a stream's end: what lies there may be another core's to write."""
@@ -204,19 +206,42 @@ class _Generator:
             yield moved(pointers, loop, start), index - start
 
     def strip(self, pointers: Sequence[Pointer], columns: int, mask: Value | None, columns_done: Value | None) -> None:
-        k, spec = self.k, self.spec
-        zero = k.literal(0, spec.dtype).broadcast(spec.lanes)
+        k, spec, rows = self.k, self.spec, self.row.extent
         masks = [None] * (columns - 1) + [mask]
-        with nest(k, self.inner, pointers) as strip, self.tiles(self.row, spec.rows, strip) as (corner, rows_done):
-            if spec.fetches:
-                self.next_stream()
-            sums = [[k.variable(zero) for _ in range(columns)] for _ in range(spec.rows)]
-            if spec.dot:
-                self.sum_along_lanes(corner, sums)
-            else:
-                with self.terms(corner, self.summed) as step:
-                    self.multiply(step, sums, masks)
-            self.write(corner[OUT], sums, masks, rows_done, columns_done)
+        # What is left at the end goes to a shorter tile, if it fits that.
+        left = rows.compute("rem", spec.rows)
+        tall = rows.unless(left <= spec.short, rows - left)
+        with nest(k, self.inner, pointers) as strip:
+            with self.tiles(Loop(tall, self.row.strides), spec.rows, strip) as (corner, done):
+                self.tile(corner, spec.rows, masks, done, columns_done)
+            if spec.short:
+                with k.when(tall < rows):
+                    self.tile(
+                        moved(strip, self.row, rows - spec.short), spec.short, masks, spec.short - left, columns_done
+                    )
+
+    def tile(
+        self,
+        corner: Sequence[Pointer],
+        rows: int,
+        masks: list[Value | None],
+        rows_done: Value,
+        columns_done: Value | None,
+    ) -> None:
+        k, spec = self.k, self.spec
+        if spec.fetches:
+            self.next_stream()
+        with k.when(~self.fresh):  # what it adds to at the end may have left the cache
+            for row in range(rows):
+                for column in range(0, len(masks), max(1, LINE_BYTES // (spec.lanes * spec.dtype.itemsize))):
+                    self.element(corner[OUT], OUT, row, column).prefetch()
+        sums = [[k.variable(k.literal(0, spec.dtype).broadcast(spec.lanes)) for _ in masks] for _ in range(rows)]
+        if spec.dot:
+            self.sum_along_lanes(corner, sums)
+        else:
+            with self.terms(corner, self.summed) as step:
+                self.multiply(step, sums, masks)
+        self.write(corner[OUT], sums, masks, rows_done, columns_done)
 
     @contextmanager
     def terms(self, corner: Sequence[Pointer], loops: Sequence[Loop]) -> Iterator[Sequence[Pointer]]:
@@ -264,8 +289,8 @@ class _Generator:
                 )
             return loaded[key]
 
-        cells = [(row, column) for row in range(spec.rows) for column in range(len(masks))]
-        if len(masks) > spec.rows:  # the shorter side waits in registers
+        cells = [(row, column) for row in range(len(sums)) for column in range(len(masks))]
+        if len(masks) > len(sums):  # the shorter side waits in registers
             cells.sort(key=lambda cell: cell[1])
         for row, column in cells:
             total = sums[row][column]

@@ -19,7 +19,7 @@ from rushlight.graph.node import Shape
 
 TRANSPOSE_CYCLES = 0.3  # for each element
 BYTES_PER_CYCLE = 16  # from the shared cache
-CROSSING = 2.0  # the cost of data that was made on another core, against data from the shared cache
+CROSSING = 1.0  # the cost of data that was made on another core, against data from the shared cache
 PANEL_VECTORS = 4  # the width of a block of packed weights
 
 

@@ -15,6 +15,7 @@ FMAS_PER_CYCLE = 2
 LOADS_PER_CYCLE = 1.8
 FMA_LATENCY = 4
 MAX_PASSED_ROWS = 8  # more rows than this need their stride compiled in, or their addresses run out of registers
+MANY_ROWS = 20
 UNIT = Axis(1, (0, 0, 0, 0))
 
 
@@ -47,12 +48,35 @@ def _options(axes: Sequence[Axis]) -> Iterator[tuple[Axis, Axis, Axis]]:
                     yield vector, row, column
 
 
+def short_rows(rows: int) -> int:
+    """The height of the tile that takes what is left at the end of the rows."""
+    return max(min(rows, 4), -(-rows // 2))
+
+
+def _loads(row: Axis, column: Axis, rows: int, columns: int) -> list[int]:
+    return [(rows if row.strides[each] else 1) * (columns if column.strides[each] else 1) for each in (A, B)]
+
+
+def _tile_cycles(vector: Axis, row: Axis, column: Axis, rows: int, columns: int, depth: int, machine: Machine) -> float:
+    loads = _loads(row, column, rows, columns)
+    streamed = sum(count for count, stride in zip(loads, vector.strides) if stride)
+    if all(vector.strides[:RANGES]):  # nothing is reused, so whole rows are best read in sequence, not in strips
+        waiting = streamed * (1.2 + 1 / columns)
+    else:  # a panel of vectors that leaves the first cache comes at about one in two cycles
+        waiting = streamed * 2.2 * (depth * streamed * machine.vector_bytes > machine.l1_bytes // 2)
+    step = max(rows * columns / FMAS_PER_CYCLE, sum(loads) / LOADS_PER_CYCLE, FMA_LATENCY, waiting) + sum(loads) / 20
+    return depth * step + rows * columns * (1 if vector.strides[OUT] else 4) + 8
+
+
 @lru_cache(maxsize=8192)
 def best_tile(axes: tuple[Axis, ...], lanes: int, machine: Machine, any_rows: bool) -> Tile:
-    """The fastest tile by a count of multiply-adds, loads and stores. `any_rows` allows compiling a stride in."""
+    """The fastest tile by a count of multiply-adds, loads and stores. `any_rows` allows compiling a stride in.
+
+    How many rows there are matters only where they are few, so a new batch size or length keeps its kernel.
+    """
     points = prod(axis.extent for axis in axes)
     summed = prod(axis.extent for axis in axes if not axis.strides[OUT])
-    best: Tile | None = None
+    tiles = []
     for vector, row, column in _options(axes):
         dot = not vector.strides[OUT]
         width = column.extent if dot else -(-column.extent // lanes)
@@ -60,31 +84,23 @@ def best_tile(axes: tuple[Axis, ...], lanes: int, machine: Machine, any_rows: bo
         repeats = points // summed // row.extent // column.extent
         most_rows = 16 if any_rows or max(row.strides[:2]) <= 1 else MAX_PASSED_ROWS
         for columns in range(1, min(width, 6) + 1):
-            for rows in range(1, min(row.extent, most_rows) + 1):
-                loads = [
-                    (rows if row.strides[operand] else 1) * (columns if column.strides[operand] else 1)
-                    for operand in (A, B)
-                ]
-                if rows * columns + min(loads) + 1 > machine.registers:
-                    break
-                streamed = sum(count for count, stride in zip(loads, vector.strides) if stride)
-                # A panel of vectors that leaves the first cache comes at about one in two cycles.
-                far = 2.2 if depth * streamed * machine.vector_bytes > machine.l1_bytes // 2 else 0
-                if all(
-                    vector.strides[:RANGES]
-                ):  # nothing is reused, so whole rows are read in sequence rather than in strips
-                    far = 1.2 + 1 / columns
-                whole, rest = divmod(width, columns)
-                counts = [(-(-width // columns), columns)] if dot else [(whole, columns), (bool(rest), rest)]
-                cycles = 0.0
-                for count, used in counts:
-                    share = used / columns
-                    moved = sum(n * share if column.strides[operand] else n for operand, n in enumerate(loads))
-                    fmas = rows * used / FMAS_PER_CYCLE
-                    step = max(fmas, moved / LOADS_PER_CYCLE, FMA_LATENCY, streamed * share * far) + moved / 20
-                    cycles += count * (depth * step + rows * used * (4 if dot else 1) + 8)
-                cycles *= -(-row.extent // rows) * repeats
-                if best is None or cycles < best.cycles:
-                    best = Tile(vector, row, column, rows, columns, dot, cycles)
-    assert best is not None
-    return best
+            fitting = [
+                rows
+                for rows in range(1, min(row.extent, most_rows) + 1)
+                if rows * columns + min(_loads(row, column, rows, columns)) < machine.registers
+            ]
+            whole, rest = divmod(width, columns)
+            strips = [(-(-width // columns), columns)] if dot else [(whole, columns), (bool(rest), rest or 1)]
+            for rows in fitting[-1:] if row.extent >= MANY_ROWS else fitting:
+                full, left = divmod(row.extent, rows)
+                last = short_rows(rows) if left <= short_rows(rows) else rows
+                heights = (
+                    [(row.extent / rows + 0.1, rows)] if row.extent >= MANY_ROWS else [(full, rows), (bool(left), last)]
+                )
+                cycles = sum(
+                    across * down * _tile_cycles(vector, row, column, height, used, depth, machine)
+                    for across, used in strips
+                    for down, height in heights
+                )
+                tiles.append(Tile(vector, row, column, rows, columns, dot, cycles * repeats * (1.02 if rest else 1)))
+    return min(tiles, key=lambda tile: tile.cycles)
