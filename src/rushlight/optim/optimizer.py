@@ -9,7 +9,7 @@ from functools import wraps
 from typing import Any
 
 from rushlight.core.context import forbid_tracing
-from rushlight.core.evaluation import transaction
+from rushlight.core.evaluation import settle, transaction
 from rushlight.core.grad_mode import no_grad
 from rushlight.core.hooks import RemovableHandle, add_hook
 from rushlight.core.tensor import Tensor
@@ -72,6 +72,7 @@ class Optimizer:
             raise ValueError("The optimizer got an empty parameter list. A generator of them can be used only once.")
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
+        settle()  # with the initial weights computed, the first step has the same plan as all later ones
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
