@@ -107,13 +107,14 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
     if tile.dot and len(summed) == 1:
         block = summed[0].extent
     whole, rest = divmod(tile.vector.extent, lanes * (1 if tile.dot else tile.columns))
+    uneven = tile.row.extent % tile.rows or (tile.row.extent >= MANY_ROWS and not form.any_rows)
     passed, short = [block], short_rows(tile.rows)
     compiled = (0, 1, *tile.row.strides[:2]) if tile.rows > MAX_PASSED_ROWS else (0, 1)
     spec = ProductSpec(
         form.dtype,
         lanes,
         tile.rows,
-        short if short < tile.rows and (tile.row.extent >= MANY_ROWS or tile.row.extent % tile.rows) else 0,
+        short if short < tile.rows and uneven else 0,
         tile.columns if whole or tile.dot else 0,
         tile.dot,
         -(-rest // lanes),

@@ -72,7 +72,7 @@ def _tile_cycles(vector: Axis, row: Axis, column: Axis, rows: int, columns: int,
 def best_tile(axes: tuple[Axis, ...], lanes: int, machine: Machine, any_rows: bool) -> Tile:
     """The fastest tile by a count of multiply-adds, loads and stores. `any_rows` allows compiling a stride in.
 
-    How many rows there are matters only where they are few, so a new batch size or length keeps its kernel.
+    Without it, the number of rows matters only where they are few, so a new batch size or length keeps its kernel.
     """
     points = prod(axis.extent for axis in axes)
     summed = prod(axis.extent for axis in axes if not axis.strides[OUT])
@@ -82,6 +82,7 @@ def best_tile(axes: tuple[Axis, ...], lanes: int, machine: Machine, any_rows: bo
         width = column.extent if dot else -(-column.extent // lanes)
         depth = summed // vector.extent * -(-vector.extent // lanes) if dot else summed
         repeats = points // summed // row.extent // column.extent
+        settled = row.extent >= MANY_ROWS and not any_rows
         most_rows = 16 if any_rows or max(row.strides[:2]) <= 1 else MAX_PASSED_ROWS
         for columns in range(1, min(width, 6) + 1):
             fitting = [
@@ -91,12 +92,10 @@ def best_tile(axes: tuple[Axis, ...], lanes: int, machine: Machine, any_rows: bo
             ]
             whole, rest = divmod(width, columns)
             strips = [(-(-width // columns), columns)] if dot else [(whole, columns), (bool(rest), rest or 1)]
-            for rows in fitting[-1:] if row.extent >= MANY_ROWS else fitting:
+            for rows in fitting[-1:] if settled else fitting:
                 full, left = divmod(row.extent, rows)
                 last = short_rows(rows) if left <= short_rows(rows) else rows
-                heights = (
-                    [(row.extent / rows + 0.1, rows)] if row.extent >= MANY_ROWS else [(full, rows), (bool(left), last)]
-                )
+                heights = [(row.extent / rows + 0.1, rows)] if settled else [(full, rows), (bool(left), last)]
                 cycles = sum(
                     across * down * _tile_cycles(vector, row, column, height, used, depth, machine)
                     for across, used in strips
