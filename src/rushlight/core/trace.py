@@ -58,6 +58,9 @@ class Trace:
     def before_write(self, tensor: Tensor) -> None:
         pass
 
+    def before_backward(self) -> None:
+        pass
+
     def live(self, getter: Callable[[], Number], dtype: DType) -> Tensor:
         node = fresh_number(getter(), dtype)
         self.lives.append((placeholder(node), getter, node))
