@@ -1,19 +1,18 @@
-"""Deciding which terms are stored, and fusing the statements that compute them into kernels."""
+"""Fusing the statements that compute stored terms into kernels."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from math import prod
 
-from rushlight.compiler.builder import TRANSPOSE_FROM
 from rushlight.compiler.kernels import FETCH, LITERAL, LOAD, Access, Expression, Kernel, Statement, axes_of
 from rushlight.compiler.lowering import off_axis
 from rushlight.compiler.request import Machine
+from rushlight.compiler.storing import choose_stored, transposes
 from rushlight.compiler.terms import (
     ASSEMBLE,
     CONSTANT,
     GATHER,
-    INPUT,
     LOOP,
     MAP,
     NATIVE,
@@ -22,99 +21,16 @@ from rushlight.compiler.terms import (
     REDUCE,
     RESULT,
     SET,
-    STEP,
     VIEW,
     Loop,
-    Piece,
     Term,
 )
-from rushlight.graph import affine, elementwise
+from rushlight.graph import elementwise
 from rushlight.graph.affine import Index, compose, identity
 from rushlight.graph.node import Shape
 
-MAX_INLINED = 48  # terms in one statement
 MAX_LENGTH = 256  # the cost of one kernel's expressions
 MAX_OPERANDS = 24
-MANY = object()
-
-
-def choose_stored(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Term]:
-    """Mark the terms that get a buffer, and return them in order. The rest are computed where they are used."""
-    sites: dict[Term, object] = dict.fromkeys(outputs, MANY)  # the one statement that needs each live term, or MANY
-    inlined: dict[object, int] = {}
-    viewed: dict[Term, int] = {}  # how many elements are read through views
-    used_whole: set[Term] = set()
-    for term in outputs:
-        term.stored = True
-    for term in reversed(terms):
-        site = sites.get(term)
-        if site is None:
-            continue
-        if term.kind is VIEW:
-            base = term.args[0]
-            repeated = term.size > base.size or not all(map(_moves, term.strides, term.shape))
-            if repeated and base.args and not _is_free(base):
-                base.stored = True
-            site = site if site is MANY else (site, term)
-            viewed[base] = viewed.get(base, 0) + term.size * (1 + (site is MANY))
-        elif term.args and not term.stored:
-            if site is MANY and term not in used_whole and viewed.get(term, term.size + 1) <= term.size:
-                site = term  # its slices go to different places, but each element is computed once
-            root = _root(site)
-            inlined[root] = inlined.get(root, 0) + 1
-            if term.sources is None if site is MANY else inlined[root] > MAX_INLINED:
-                term.stored = True
-        _store_operands(term)
-        if term.kind is not VIEW:
-            used_whole.update(term.args)
-        for position, arg in enumerate(term.args):
-            use = site if not term.stored else (term, position) if term.kind in (ASSEMBLE, LOOP) else term
-            sites[arg] = use if sites.get(arg, use) == use else MANY
-    return [
-        term for term in terms if term.stored and term in sites and term.kind is not INPUT and term.kind is not STEP
-    ]
-
-
-def _moves(stride: int, size: int) -> bool:
-    return stride != 0 or size == 1
-
-
-def _root(site: object) -> object:
-    while isinstance(site, tuple):
-        site = site[0]
-    return site
-
-
-def _is_free(term: Term) -> bool:
-    """A little arithmetic on positions and constants."""
-    return (
-        term.sources is not None
-        and term.cost <= 2
-        and all(not arg.base.args and not arg.base.stored for arg in term.args)
-    )
-
-
-def _store_operands(term: Term) -> None:
-    if term.kind is NATIVE:
-        for arg in term.args:
-            arg.stored = True
-    elif term.kind is GATHER:
-        term.args[0].base.stored = True
-    elif term.kind is LOOP:
-        for arg in term.args[len(term.attrs.starts) :]:
-            arg.stored = True
-    elif term.kind is ASSEMBLE:
-        for arg, piece in zip(term.args, term.attrs):
-            if _transposes(term, arg, piece):
-                arg.base.stored = True
-
-
-def _transposes(term: Term, arg: Term, piece: Piece) -> bool:
-    """Whether a piece's reads and writes run along different axes. A back end does that best as a plain copy."""
-    if arg.size < TRANSPOSE_FROM or piece.mode is not SET or piece.scatter is not None or 1 not in arg.strides:
-        return False
-    written = affine.locate(piece.index, term.strides, len(arg.shape))[1]
-    return 1 in written and arg.strides[written.index(1)] not in (0, 1) and arg.base.kind is not POSITION
 
 
 class _Fuser:
@@ -178,9 +94,9 @@ class _Fuser:
                 index = identity(arg.shape)
                 where = None if piece.scatter is None else self.value(term.args[position + 1], index)
                 statement = Statement(
-                    Access(term, piece.index, piece.mode, piece.scatter), self.value(arg, index), where
+                    Access(term, piece.indexing, piece.mode, piece.scatter), self.value(arg, index), where
                 )
-                alone = term.staged or piece.mode is not SET or where is not None or _transposes(term, arg, piece)
+                alone = term.staged or piece.mode is not SET or where is not None or transposes(term, arg, piece)
                 recent.append(self.add_statement(statement, arg.shape, earlier, alone))
                 recent[-1].staged = term.staged
                 writers.append(recent[-1])
@@ -289,13 +205,13 @@ def _fits(a: Kernel, b: Kernel) -> bool:
         return False
     if len(a.reads | b.reads | dict.fromkeys(a.writes + b.writes)) > MAX_OPERANDS:
         return False
-    if len({axes_of(write.index) for write in a.writes + b.writes if write.reduces}) > 1:
+    if len({axes_of(write.indexing) for write in a.writes + b.writes if write.reduces}) > 1:
         return False
     whole = identity(a.space)
     for writer, other in (a, b), (b, a):
         for write in writer.writes:
             # What one writes, the other can read only as the value just computed at the same point.
-            plain = write.index == whole and write.buffer.shape == a.space
+            plain = write.indexing == whole and write.buffer.shape == a.space
             if any(access.buffer is write.buffer and not (plain and access == write) for access in other.reads):
                 return False
             if write.buffer in other.rewrites and other in writer.users:
@@ -378,7 +294,7 @@ def reduction_kernel(pairs: Sequence[tuple[Term, Access]], machine: Machine) -> 
     space = pairs[0][0].shape
     kernel = Kernel(0, space, [Access(source, identity(space)) for source, _ in pairs])
     for source, write in pairs:
-        kernel.writes.append(write._replace(index=identity(space)[1:]))
+        kernel.writes.append(write._replace(indexing=identity(space)[1:]))
         kernel.statements.append(Statement(kernel.writes[-1], _load(source, identity(space))))
     _finish(kernel, machine)
     return kernel

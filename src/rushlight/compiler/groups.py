@@ -30,8 +30,9 @@ class Group:
             return False
         before = _between(second, first, forward=False, skip_direct=True)
         assert before is not None
-        ranks = sorted(member.rank for member in (*before, *after, first, second))
-        for member, rank in zip([*before, self], ranks):
+        ranks = sorted([first.rank, second.rank, *[member.rank for member in before + after]])
+        earlier: list[Group] = [*before, self]
+        for member, rank in zip(earlier, ranks):
             member.rank = rank
         for member, rank in zip(reversed(after), reversed(ranks)):
             member.rank = rank

@@ -17,7 +17,7 @@ LOAD, LITERAL, FETCH = "load", "literal", "fetch"
 
 class Access(NamedTuple):
     buffer: Term  # a POSITION is read like a buffer that holds its own offsets
-    index: Index
+    indexing: Index
     mode: Mode = SET
     free_axis: int | None = None  # the axis of the buffer whose position is data
 
@@ -52,11 +52,6 @@ class Statement(NamedTuple):
 
 class Kernel(Group):
     """Either fused statements, or a back end's own `form`."""
-
-    __slots__ = (
-        "alone", "body", "checks", "cycles", "form", "length", "number", "reads", "rewrites", "space", "split", "staged", "statements",
-        "writes",
-    )  # fmt: skip
 
     def __init__(self, rank: int, space: Shape, reads: Iterable[Access], needs: Iterable[Kernel] = ()) -> None:
         super().__init__(rank, needs)

@@ -163,7 +163,7 @@ def _add_disjoint(builder: Builder, a: Term, b: Term) -> Term | None:
         return None
     if len(first) + len(second) > MAX_PIECES:
         return None
-    boxes = [[affine.bounds(piece.index, arg.shape) for arg, piece in side] for side in (first, second)]
+    boxes = [[affine.bounds(piece.indexing, arg.shape) for arg, piece in side] for side in (first, second)]
     for one in boxes[0]:
         for other in boxes[1]:
             if all(low <= top and bottom <= high for (low, high), (bottom, top) in zip(one, other)):

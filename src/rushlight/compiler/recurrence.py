@@ -269,7 +269,7 @@ class _Lowering:
         return self.fixed[node] if node in self.fixed else self.step[node]
 
     def close(self, loop: Loop, first_term: int, buffers: Sequence[Term]) -> None:
-        """Move the terms that change from step to step into the loop. The rest, such as packed weights, stay outside."""
+        """Move the terms that change from step to step into the loop. The rest, like packed weights, stay outside."""
         terms = self.builder.terms
         loop.terms.extend(term for term in terms[first_term:] if term.looped)
         terms[first_term:] = [term for term in terms[first_term:] if not term.looped]

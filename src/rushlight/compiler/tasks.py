@@ -31,22 +31,6 @@ class Task(Group):
     Threads claim parts, which are runs of chunks. A reduction across chunks keeps one partial result for each part.
     """
 
-    __slots__ = (
-        "axes",
-        "chunks",
-        "cycles",
-        "extent",
-        "grain",
-        "kernels",
-        "least",
-        "loop",
-        "idle",
-        "outside",
-        "parts",
-        "resident",
-        "written",
-    )
-
     def __init__(self, kernel: Kernel, needs: Sequence[Task] = ()) -> None:
         super().__init__(kernel.rank, needs)
         self.kernels = [kernel]
@@ -63,18 +47,18 @@ class Task(Group):
         for access in (*kernel.reads, *kernel.writes):
             axis = kernel.split and cut_axis(kernel, access, kernel.split.axis)
             self.axes[access.buffer] = axis if self.axes.get(access.buffer, axis) == axis else None
-            if kernel.split and kernel.split.axis not in axes_of(access.index):
+            if kernel.split and kernel.split.axis not in axes_of(access.indexing):
                 self.resident[access.buffer] = None
 
     def partials(self, kernel: Kernel) -> list[Access]:
         """The writes of `kernel` that are reduced across chunks."""
         if self.chunks == 1 or kernel.split is None:
             return []
-        return [write for write in kernel.writes if write.reduces and kernel.split.axis not in axes_of(write.index)]
+        return [write for write in kernel.writes if write.reduces and kernel.split.axis not in axes_of(write.indexing)]
 
 
 def cut_axis(kernel: Kernel, access: Access, axis: int) -> int | None:
-    return aligned_axis(access.index, access.buffer.shape, kernel.space, axis)
+    return aligned_axis(access.indexing, access.buffer.shape, kernel.space, axis)
 
 
 def _keeps_apart(index: Index, space: Shape, axis: int) -> bool:
@@ -89,9 +73,9 @@ def _keeps_apart(index: Index, space: Shape, axis: int) -> bool:
 def _can_split(kernel: Kernel, axis: int) -> bool:
     for write in kernel.writes:
         if write.mode is ADD or write.free_axis is not None:
-            if not _keeps_apart(write.index, kernel.space, axis):
+            if not _keeps_apart(write.indexing, kernel.space, axis):
                 return False
-        elif write.reduces and axis not in axes_of(write.index) and write.buffer.bytes > MAX_PARTIAL_BYTES:
+        elif write.reduces and axis not in axes_of(write.indexing) and write.buffer.bytes > MAX_PARTIAL_BYTES:
             return False
     return True
 
@@ -102,7 +86,7 @@ def _vector_axes(kernel: Kernel) -> set[int]:
     inner = [
         (access, access.buffer.innermost) for access in (*kernel.reads, *kernel.writes) if access.buffer.size > least
     ]
-    return {axis for access, each in inner if each is not None for axis, step in access.index[each][1] if step == 1}
+    return {axis for access, each in inner if each is not None for axis, step in access.indexing[each][1] if step == 1}
 
 
 def _split_along(kernel: Kernel, axis: int, lanes: int) -> Split:
@@ -112,7 +96,7 @@ def _split_along(kernel: Kernel, axis: int, lanes: int) -> Split:
 def _inherit(kernel: Kernel, accesses: Sequence[Access], cuts: dict[Term, int], lanes: int) -> Split | None:
     """Cut `kernel` as a neighbour cuts the largest buffer that they share."""
     for access in sorted(accesses, key=lambda access: -access.buffer.size):
-        terms = access.index[cuts[access.buffer]][1] if access.buffer in cuts else ()
+        terms = access.indexing[cuts[access.buffer]][1] if access.buffer in cuts else ()
         if terms and cut_axis(kernel, access, terms[0][0]) is not None and _can_split(kernel, terms[0][0]):
             split = _split_along(kernel, terms[0][0], lanes)
             if kernel.space[split.axis] > split.multiple:
@@ -123,7 +107,7 @@ def _inherit(kernel: Kernel, accesses: Sequence[Access], cuts: dict[Term, int], 
 def default_split(kernel: Kernel, lanes: int, among: range | None = None) -> Split | None:
     """The outermost axis in memory that gives enough chunks, or else the one that gives most."""
     largest = max((*kernel.reads, *kernel.writes), key=lambda access: access.buffer.size)
-    inward = [axis for each in largest.buffer.order for axis, _ in largest.index[each][1]]
+    inward = [axis for each in largest.buffer.order for axis, _ in largest.indexing[each][1]]
     among = range(len(kernel.space)) if among is None else among
     axes = [axis for axis in (*inward, *among) if axis in among and kernel.space[axis] > 1 and _can_split(kernel, axis)]
     if not axes:

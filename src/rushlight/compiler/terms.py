@@ -48,7 +48,7 @@ SET, ADD, SUM, MAX, MIN = Mode
 
 
 class Piece(NamedTuple):
-    index: Index  # where the argument's elements go
+    indexing: Index  # where the argument's elements go
     mode: Mode = SET
     overlaps: bool = True  # False: it touches nothing written since the last piece that overlaps, that one included
     scatter: int | None = None  # an axis whose position is given by the next argument

@@ -75,6 +75,8 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of each leaf that they depend on, or only of `inputs`."""
+    if context.trace is not None:
+        context.trace.before_backward()
     targets = None if inputs is None else {_edge(tensor, "An input"): tensor for tensor in _listed(inputs)}
     found = _propagate(tensors, grad_tensors, retain_graph, create_graph, None if targets is None else list(targets))
     enabled, context.grad_enabled = context.grad_enabled, create_graph

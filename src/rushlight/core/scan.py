@@ -54,6 +54,9 @@ class _StepTrace(Trace):
                 "write could not happen at every step. Carry the value in the state instead."
             )
 
+    def before_backward(self) -> None:
+        raise RuntimeError(f"scan's step is traced once, so it cannot call backward() ({user_line()}).")
+
     def live(self, getter: Callable[[], Number], dtype: DType) -> Tensor:
         with tracing(self.outer):
             number = live(getter, dtype)
@@ -145,10 +148,10 @@ def _recurrence(inputs: list[Taped], carried: int, mapped: int, outputs: list[Ta
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]], state: Any, inputs: Any, lengths: Any = None, reverse: bool = False
 ) -> tuple[Any, Any]:
-    """Run `state, y = step(state, x)` for each `x` along axis 0 of `inputs`. Returns the last state and the stacked `y`.
+    """Run `state, y = step(state, x)` for each `x` along axis 0 of `inputs`. Gives the last state and each `y`.
 
-    `state`, `inputs` and `y` may each be a tensor or a tuple of tensors. `step` is traced once, so it cannot read a
-    tensor's value, run another scan, or write to a tensor that it closes over; those tensors do get gradients, and
+    `state`, `inputs` and `y` may each be a tensor or a tuple of tensors. `step` is traced once, so it cannot read
+    a tensor's value, run another scan, or write to a tensor that it closes over; those tensors do get gradients, and
     random numbers differ from step to step.
 
     `lengths` has an entry for each row: axis 1 of the inputs, and axis 0 of the state and of `y`. Past its length a row

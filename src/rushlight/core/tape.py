@@ -142,7 +142,7 @@ def walk(
     useful = None if wanted is None else _leading_to(wanted, [step for step, _ in seeds])
     grads: dict[Step, Any] = {}
     queue: list[tuple[int, Step]] = []
-    found = {}
+    found: dict[Step, Any] = {}
     arrivals: Any = seeds
     while True:
         for edge, grad in arrivals:

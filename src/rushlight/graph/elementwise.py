@@ -53,7 +53,7 @@ class Elementwise(Op):
         whole = rule(grad, *kept, saved.result) if self.keeps & RESULT else rule(grad, *kept)
         return sum_to(whole, saved.shapes[index])
 
-    def compute(self, args: Sequence[Lanes], attrs: Any) -> Lanes:
+    def compute(self, args: Sequence[Lanes], attrs: Any) -> Any:
         return self.formula(*args) if attrs is None else self.formula(*args, attrs)
 
 
@@ -114,7 +114,7 @@ WHERE = Elementwise(
     keeps=ARGS,
 )
 # CHECK(ok, x) is x where ok. Elsewhere it is 0 and the plan stops with the Failure in attrs, committing nothing.
-CHECK = Elementwise("check", lambda ok, x, failure: ok.select(x, x.literal(0)), None, _same)
+CHECK = Elementwise("check", lambda ok, x: ok.select(x, x.literal(0)), None, _same)
 
 ADD = Elementwise("add", lambda x, y: x | y if x.dtype is bool_ else x + y, _same, _same)
 SUB = Elementwise("sub", operator.sub, _same, operator.neg)
@@ -123,7 +123,7 @@ DIV = Elementwise("div", operator.truediv, lambda g, x, y: g / y, lambda g, x, y
 NEG = Elementwise("neg", operator.neg, operator.neg)
 QUOTIENT = Elementwise("quotient", formulas.quotient, cost=COSTLY)
 FMOD = Elementwise("fmod", formulas.fmod, lambda g, x, y: g, lambda g, x, y: -g * TRUNC(x / y), keeps=ARGS, cost=COSTLY)
-POW = Elementwise(
+POW: Elementwise = Elementwise(
     "pow",
     formulas.power,
     lambda g, x, y, result: except_(y.equals(0), g * y * POW(x, y - 1)),
@@ -153,20 +153,20 @@ NOT_EQUAL = Elementwise("not_equal", _instruction("ne"), gives=bool_)
 AND = Elementwise("and", operator.and_)
 OR = Elementwise("or", operator.or_)
 XOR = Elementwise("xor", operator.xor)
-NOT = Elementwise("not", operator.invert)
+NOT: Elementwise = Elementwise("not", operator.invert)
 
 ABS = Elementwise("abs", abs, lambda g, x: g * SIGN(x), keeps=ARGS)
-SIGN = Elementwise("sign", lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype), _zero)
+SIGN: Elementwise = Elementwise("sign", lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype), _zero)
 FLOOR = Elementwise("floor", _instruction("floor"), _zero)
 ROUND = Elementwise("round", _instruction("rint"), _zero)
-TRUNC = Elementwise("trunc", formulas.truncate, _zero)
+TRUNC: Elementwise = Elementwise("trunc", formulas.truncate, _zero)
 SQRT = Elementwise("sqrt", _instruction("sqrt"), lambda g, y: g / (y + y), keeps=RESULT, cost=4)
 EXP = Elementwise("exp", formulas.exp, lambda g, y: g * y, keeps=RESULT, cost=COSTLY)
 EXPM1 = Elementwise("expm1", formulas.expm1, lambda g, y: g * (y + 1), keeps=RESULT, cost=COSTLY)
-LOG = Elementwise("log", formulas.log, lambda g, x: g / x, keeps=ARGS, cost=COSTLY)
+LOG: Elementwise = Elementwise("log", formulas.log, lambda g, x: g / x, keeps=ARGS, cost=COSTLY)
 LOG1P = Elementwise("log1p", formulas.log1p, lambda g, x: g / (x + 1), keeps=ARGS, cost=COSTLY)
 SIN = Elementwise("sin", formulas.sin, lambda g, x: g * COS(x), keeps=ARGS, cost=COSTLY)
-COS = Elementwise("cos", formulas.cos, lambda g, x: -g * SIN(x), keeps=ARGS, cost=COSTLY)
+COS: Elementwise = Elementwise("cos", formulas.cos, lambda g, x: -g * SIN(x), keeps=ARGS, cost=COSTLY)
 ATAN = Elementwise("atan", formulas.atan, lambda g, x: g / (x * x + 1), keeps=ARGS, cost=COSTLY)
 ERF = Elementwise(
     "erf", formulas.erf, lambda g, x: g * EXP(-x * x) * (2 / math.sqrt(math.pi)), keeps=ARGS, cost=2 * COSTLY

@@ -49,7 +49,7 @@ def _interpolant(function: Callable[[float], float], low: float, high: float, de
             differences[k] = (differences[k] - differences[k - 1]) / (points[k] - points[k - order])
     coefficients: list[Fraction] = []
     for point, difference in reversed(list(zip(points, differences))):
-        coefficients = [up - point * same for up, same in zip([difference, *coefficients], [*coefficients, 0])]
+        coefficients = [up - point * same for up, same in zip([difference, *coefficients], [*coefficients, Fraction()])]
     return list(map(float, coefficients))
 
 

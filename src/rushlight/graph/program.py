@@ -37,7 +37,7 @@ def linearise(roots: Iterable[Node]) -> tuple[dict[Node, int], list[Line], list[
         if node in numbers:
             stack.pop()
             continue
-        line = [node.op, node.attrs]
+        line: list[Any] = [node.op, node.attrs]
         for arg in node.args:
             if arg not in numbers:
                 stack += [arg for arg in reversed(node.args) if arg not in numbers]

@@ -8,7 +8,8 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rushlight.backends.cpu import contraction, convolution
+from rushlight.backends.cpu.contraction import RULES as CONTRACTIONS
+from rushlight.backends.cpu.convolution import RULES as CONVOLUTIONS
 from rushlight.backends.cpu.executable import Executable
 from rushlight.backends.cpu.pool import get_num_threads, set_num_threads
 from rushlight.backends.cpu.target import named
@@ -17,7 +18,7 @@ from rushlight.compiler.request import Request
 
 __all__ = ["Executable", "get_num_threads", "plan_for", "set_num_threads", "state", "use_target"]
 
-RULES = contraction.RULES | convolution.RULES
+RULES = CONTRACTIONS | CONVOLUTIONS
 MAX_PLANS = 2048
 MAX_WORDS = 2**24  # of all cached plans together
 

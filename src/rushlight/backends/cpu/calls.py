@@ -84,7 +84,9 @@ def _body_of(kernel: Kernel, places: dict[Any, Place], checks: Checks) -> tuple[
     stores = []
     for write, value, position in kernel.statements:
         if write in kernel.writes:
-            stores.append(Store(len(operands), numbers[value], write.mode, position and numbers[position]))
+            stores.append(
+                Store(len(operands), numbers[value], write.mode, None if position is None else numbers[position])
+            )
             operands.append(write)
             if write.free_axis is not None:
                 integers += places[write.buffer].strides[write.free_axis], write.buffer.shape[write.free_axis]
@@ -101,7 +103,7 @@ def _is_copy(body: Body) -> bool:
 
 def _check_bounds(access: Access, kernel: Kernel) -> None:
     """The last defence against a fault in the compiler: no kernel is given an access that leaves its buffer."""
-    for (low, high), size in zip(affine.bounds(access.index, kernel.space), access.buffer.shape, strict=True):
+    for (low, high), size in zip(affine.bounds(access.indexing, kernel.space), access.buffer.shape, strict=True):
         if low < 0 or high >= size:
             raise RuntimeError(f"Internal error: a kernel over {kernel.space} would reach outside {access.buffer}.")
 
@@ -120,7 +122,7 @@ def calls_for(kernel: Kernel, task: Task, plan: Plan, machine: Machine, checks: 
     for access in accesses:
         _check_bounds(access, kernel)
         place = plan.partials[access.buffer] if partials and access in partials else plan.places[access.buffer]
-        start, strides = affine.locate(access.index, place.strides, len(kernel.space))
+        start, strides = affine.locate(access.indexing, place.strides, len(kernel.space))
         size = access.buffer.dtype.itemsize
         step = 0 if axis is None else strides[axis] * task.grain * size if place.tile is None else place.tile
         operands += place.slot, place.offset + start * size, step, place.part_step, place.turn_step, place.odd_step

@@ -58,7 +58,7 @@ def _feed(
     split: Split | None,
     cycles: float,
 ) -> tuple[Order | None, float]:
-    """How an operand reaches the tile: the order to copy it into, if any, and the cycles lost to the copy or to stalls."""
+    """How an operand reaches the tile: the order to copy it into, if any, and the cycles lost to copy or stalls."""
     labels, kept, machine = problem.labels[which], problem.labels[2], problem.machine
     elements, size = prod(operand.shape), problem.dtype.itemsize
     summed = [axis for axis, label in enumerate(labels) if label not in kept and problem.space[label] > 1]
@@ -173,7 +173,7 @@ def _contract(builder: Builder, args: Sequence[Term], attrs: Any) -> Term:
     )
     operands = []
     for arg, pack, operand in zip(args, choice.packs, choice.sum.operands):
-        own_chunks = choice.split is not None and choice.split.axis in axes_of(operand.index)
+        own_chunks = choice.split is not None and choice.split.axis in axes_of(operand.indexing)
         operands.append(arg if pack is None else builder.arrange(builder.reshape(arg, operand.shape), pack, own_chunks))
     return choice.sum.term(builder, [*operands, *ranges], choice.order, choice.split, limited=limited)
 

@@ -29,7 +29,7 @@ def _method(builder: Builder, images: Sequence[Term], geometry: Geometry, gives:
     turning = sum(
         copy_cycles(each.size, True, dtype, machine) for each in images if layout_of(each) is not Layout.CHANNELS
     )
-    return min(method, other._replace(cycles=other.cycles + turning), key=lambda each: each.cycles)
+    return method if method.cycles <= other.cycles + turning else other._replace(cycles=other.cycles + turning)
 
 
 def _convolve(builder: Builder, x: Term, weight: Term, geometry: Geometry, method: Direct | Winograd) -> Term:
@@ -56,7 +56,7 @@ def _reversed(geometry: Geometry) -> Geometry:
 
     With a stride s, input positions that are equal modulo s use the same taps. Each such phase becomes a filter.
     """
-    filters, channels, *taps = geometry.weight
+    filters, _, *taps = geometry.weight
     taps = [-(-size // stride) for size, stride in zip(taps, geometry.stride)]
     firsts = [zeros // stride for zeros, stride in zip(before(geometry), geometry.stride)]
     ends = [

@@ -17,7 +17,7 @@ from rushlight.compiler.request import Machine
 from rushlight.compiler.terms import ADD, SET, Piece, Split, Term
 from rushlight.graph import elementwise
 from rushlight.graph.affine import compose, dense, entry, identity, select
-from rushlight.graph.dtypes import DType, int64
+from rushlight.graph.dtypes import DType
 from rushlight.graph.node import Shape
 from rushlight.graph.products import Geometry
 from rushlight.graph.views import SLICE
@@ -105,25 +105,18 @@ def _ways(
     for role, has in zip([role for role in layouts if role != gives], given):
         # With lanes along the channels, one operand is read a number at a time, and can stay row-major.
         scalar = layout is Layout.CHANNELS and not depthwise and (role == INPUT or gives == INPUT)
-        planes = channels if role == INPUT else filters
+        shape, planes = (geometry.input, channels) if role == INPUT else (geometry.output, filters)
         along_rows = geometry.output[-1] >= lanes and geometry.stride[-1] == 1
         if scalar and has is Layout.WIDTH and (planes <= FEW_PLANES or (gives == WEIGHT and along_rows)):
             layouts[role] = has
-        elif has is not layout and geometry[role][1] * geometry[role][0] > 1:
-            copies += (
-                copy_cycles(prod(geometry[role]), True, dtype, machine) * lanes / min(lanes, geometry[role][1] * 2)
-            )
+        elif has is not layout and shape[0] * shape[1] > 1:
+            copies += copy_cycles(prod(shape), True, dtype, machine) * lanes / min(lanes, shape[1] * 2)
     orders = layouts[INPUT].order(rank), packed, layouts[OUTPUT].order(rank)
     x, w, y = _operands(geometry, space, orders)
     if gives == INPUT:
         x = _shares(space, orders[INPUT])[0]
-        run = (
-            geometry.input[1]
-            if layout is Layout.CHANNELS
-            else geometry.input[0]
-            if layout is Layout.BATCH
-            else lanes / 8 ** (geometry.stride[-1] > 1)
-        )
+        strided = geometry.stride[-1] > 1  # then rows are added to an element at a time
+        run = {Layout.CHANNELS: geometry.input[1], Layout.BATCH: geometry.input[0]}.get(layout, 2 if strided else lanes)
         far = prod(x.shape[1:]) * dtype.itemsize > machine.l2_bytes
         copies += (5 + 5 * far) * prod(x.shape) / min(lanes, run)
     total = Sum(
@@ -154,7 +147,12 @@ def plan(geometry: Geometry, gives: int, given: tuple[Layout, ...], dtype: DType
         # What follows mostly wants channels innermost, or a gradient laid out like the one before it.
         wanted = layout is Layout.CHANNELS or gives == WEIGHT or (layout is given[0] and given[0] is Layout.BATCH)
         weight = 0 if wanted else 1 if layout is Layout.BATCH else 3  # pooling along the lanes is slow
-        return way.cycles + weight * copy_cycles(prod(geometry[gives]), True, dtype, machine) / 2
+        return (
+            way.cycles
+            + weight
+            * copy_cycles(prod(geometry.input if gives == INPUT else geometry.output), True, dtype, machine)
+            / 2
+        )
 
     ways = [(layout, way) for layout in Layout for way in _ways(geometry, gives, layout, given, dtype, machine)]
     layout, way = min(ways, key=lambda pair: cycles(*pair))
@@ -206,7 +204,7 @@ def input_gradient(builder: Builder, weight: Term, grad: Term, geometry: Geometr
     inside = tuple(size + shift for size, shift in zip(geometry.input, (0, 0, *before(geometry))))
     shape = tuple(map(max, reach(geometry), inside))
     from_shares = select(shares.shape, (0, 1, None, None, *range(2, len(shares.shape))))
-    index = compose(_operands(geometry, space, direct.orders)[INPUT].index, from_shares)
+    index = compose(_operands(geometry, space, direct.orders)[INPUT].indexing, from_shares)
     pieces = Piece(identity(shape)), Piece(index, SET if prod(geometry.weight[2:]) == 1 else ADD)
     padded = builder.assemble(shape, [builder.constant(0, grad.dtype, shape), shares], pieces, order)
     return builder.apply_view(padded, SLICE, overlap(geometry.input, before(geometry), shape)[1])

@@ -69,9 +69,8 @@ class Executable:
         arena = _arena.address(self.arena_bytes + threads.threads * self.scratch_bytes)
         outputs = [Block(size) if home is None else inputs[home] for home, size in self.homes]
         table[ARENA], table[SCRATCH] = arena, arena + self.arena_bytes
-        table[FIRST_INPUT:] = [buffer.address for buffer in inputs] + [
-            buffer.address for buffer, (home, _) in zip(outputs, self.homes) if home is None
-        ]
+        fresh = [buffer for buffer, (home, _) in zip(outputs, self.homes) if home is None]
+        table[FIRST_INPUT:] = [buffer.address for buffer in (*inputs, *fresh)]
         errors[FAILED] = errors[FINISHED] = 0
         try:
             if profiled is None:

@@ -248,7 +248,7 @@ class _Generator:
             return (pointer.address() >> 3) + offsets
         if op is elementwise.CHECK:
             self.report(args[0], args[1], extras[0], point.mask)
-        return op.compute(args, attrs) if op is not elementwise.CHECK else op.formula(*args, None)
+        return op.compute(args, attrs)
 
     def report(self, ok: Value, value: Value, check: Value, mask: Value | None) -> None:
         failing = ~ok if mask is None or ok.lanes == 1 else ~ok & mask

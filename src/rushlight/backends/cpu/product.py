@@ -19,7 +19,6 @@ from rushlight.graph.affine import Strides
 from rushlight.graph.dtypes import DType, int32, int64, uint8
 from rushlight.graph.node import Shape
 
-
 LINE_BYTES = 64
 SHORT_LOOP = 7
 RANGED = -1  # as an axis's stride in the operand of ranges, marks the axis that they apply to
@@ -156,8 +155,8 @@ class _Generator:
         self.mask = k.first_lanes(spec.lanes, along.extent & (spec.lanes - 1)) if spec.masked else None
         self.fresh = k.fresh
         if spec.fetches:
-            # The streams are further operands. Their integers: the most bytes for a step, the steps in a tile, the first
-            # of those operands, how many there are, and each one's bytes.
+            # The streams are further operands. Their integers: the most bytes for a step, the steps in a tile, the
+            # first of those operands, how many there are, and each one's bytes.
             self.pace, self.depth, self.first_stream, self.streams = (k.parameter() for _ in range(4))
             self.lengths = k.remaining_parameters()
             self.stream, self.cursor, self.end = k.variable(0), k.variable(k.arguments[1]), k.variable(k.arguments[1])

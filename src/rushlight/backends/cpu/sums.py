@@ -26,7 +26,7 @@ PANEL_VECTORS = 4  # the width of a block of packed weights
 class Operand(NamedTuple):
     shape: Shape
     strides: Strides
-    index: Index  # from the space
+    indexing: Index  # from the space
 
 
 class Sum(NamedTuple):
@@ -43,7 +43,7 @@ class Sum(NamedTuple):
         return self.machine.vector_bytes // self.dtype.itemsize
 
     def tile(self) -> Tile:
-        strides = [locate(operand.index, operand.strides, len(self.space))[1] for operand in self.operands]
+        strides = [locate(operand.indexing, operand.strides, len(self.space))[1] for operand in self.operands]
         return best_tile(tuple(collapse(self.space, strides)), self.lanes, self.machine, self.any_rows)
 
     def timed_splits(self, candidates: Iterable[Split]) -> Iterator[tuple[Split | None, float]]:
@@ -55,21 +55,21 @@ class Sum(NamedTuple):
         yield None, cycles * (cores + 1) + sum(sizes)
         splits = list(candidates)
         along_first = [
-            which for which, each in enumerate(self.operands) if splits and splits[0].axis in axes_of(each.index)
+            which for which, each in enumerate(self.operands) if splits and splits[0].axis in axes_of(each.indexing)
         ]
         for number, split in enumerate(splits):
             extent = self.space[split.axis]
             chunks = min(extent // max(split.least, split.multiple) or 1 + (extent > split.multiple), 32)
             moved = sum(sizes[which] for which in along_first) * CROSSING if number else 0.0
             for which, (operand, size) in enumerate(zip(self.operands, sizes)):
-                if split.axis not in axes_of(operand.index):
+                if split.axis not in axes_of(operand.indexing):
                     near = size <= self.machine.l2_bytes // 2
                     moved += size * (
                         3 * cores + (0 if near else chunks / 2) if which == OUT else cores if near else chunks / 2
                     )
             # Threads that write to the same cache lines take them from each other.
             run = (
-                abs(locate(out.index, out.strides, len(self.space))[1][split.axis])
+                abs(locate(out.indexing, out.strides, len(self.space))[1][split.axis])
                 * self.dtype.itemsize
                 * -(-extent // chunks)
             )
@@ -90,9 +90,13 @@ class Sum(NamedTuple):
         limited: tuple[int, ...] | None = None,
     ) -> Term:
         a, b, out = self.operands
-        reads = (a.index, b.index) if limited is None else (a.index, b.index, select(self.space, (limited[0], None)))
+        reads = (
+            (a.indexing, b.indexing)
+            if limited is None
+            else (a.indexing, b.indexing, select(self.space, (limited[0], None)))
+        )
         form = Product(self.dtype, self.any_rows, limited)
-        native = Native(form, self.space, reads, out.index, SUM, split, self.tile().cycles)
+        native = Native(form, self.space, reads, out.indexing, SUM, split, self.tile().cycles)
         return builder.native(args, native, out.shape, order, staged)
 
 

@@ -1,4 +1,4 @@
-"""The kernel that turns each small square X into M X Mᵀ, for a fixed matrix M. Winograd's steps are all of this form."""
+"""The kernel that turns each small square X into M X Mᵀ, for a fixed matrix M, as Winograd's steps do."""
 
 from __future__ import annotations
 

@@ -42,7 +42,9 @@ def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
     """The coefficients of the product of (x - root), lowest first."""
     coefficients = [Fraction(1)]
     for root in roots:
-        coefficients = [low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0])]
+        coefficients = [
+            low - root * high for low, high in zip([Fraction(), *coefficients], [*coefficients, Fraction()])
+        ]
     return coefficients
 
 
@@ -116,7 +118,7 @@ def plan(geometry: Geometry, gives: int, dtype: DType, machine: Machine) -> Wino
         for split, cycles in total.timed_splits(splits):
             # What a chunk cannot transform for itself is written whole by an earlier task, and read back.
             cut = None if split is None or split.axis == U else split.axis
-            whole = sum(prod(each.shape) for each in operands if cut not in axes_of(each.index)) * dtype.itemsize
+            whole = sum(prod(each.shape) for each in operands if cut not in axes_of(each.indexing)) * dtype.itemsize
             yield Winograd(cycles + transforms + 3 * whole / BYTES_PER_CYCLE, total, split, orders)
 
     far = SQUARE**2 * channels * filters * dtype.itemsize > machine.l2_bytes * 3 // 4
