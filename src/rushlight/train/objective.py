@@ -47,7 +47,7 @@ def pipeline(transform: Transform | None) -> Compose:
 
 def plain_module(model: Any) -> Module:
     """The loops compile whole steps, so they take a compiled module out of its wrapper."""
-    module = model.__wrapped__ if isinstance(model, Compiled) else model
+    module = getattr(model, "__wrapped__", model)
     if not isinstance(module, Module):
         raise TypeError(f"The model must be a rushlight.nn.Module, not {type(module)}.")
     return module
