@@ -184,3 +184,50 @@ def test_follows_the_default_dtype():
         assert fast(rushlight.arange(3)).dtype is rushlight.float64
     finally:
         rushlight.set_default_dtype(rushlight.float32)
+
+
+def test_a_write_to_arguments_that_share_memory_on_the_first_call():
+    def script(prepare):
+        rushlight.manual_seed(0)
+        weight, x = rushlight.ones(2, requires_grad=True), rushlight.zeros(2)
+        function = prepare(lambda a, b: (a.add_(rushlight.rand(2)), b * weight)[1])
+        return [function(x, x) for _ in range(3)]
+
+    assert_as_plain(script)
+
+
+def test_slices_of_one_tensor_are_replayed():
+    series, fast = rushlight.arange(20.0).square(), rushlight.compile(lambda a, b: (b - a).sum())
+    assert [fast(series[at : at + 2], series[at + 1 : at + 3]).item() for at in range(5)] == [4, 8, 12, 16, 20]
+    assert fast.traces == 1
+
+
+def test_a_tracked_write_to_a_view_reaches_the_tape_of_its_base():
+    weight, base = rushlight.ones(2, requires_grad=True), rushlight.zeros(4)
+    view = base[1:3]
+    assert rushlight.compile(lambda view: view.copy_(weight * 2))(view) is view
+    base.sum().backward()
+    assert (base.tolist(), weight.grad.tolist()) == ([0, 2, 2, 0], [2, 2])
+
+
+def test_a_change_to_a_nested_list_reaches_the_original():
+    log, x = [], rushlight.ones(())
+    state, fast = {"log": log, "x": x}, rushlight.compile(lambda state: state["log"].append(state["x"] * 2))
+    for _ in range(3):
+        fast(state)
+    assert [each.item() for each in log] == [2, 2, 2]
+    assert state["log"] is log
+    assert state["x"] is x
+
+
+def test_a_compiled_forward_method_follows_its_module():
+    class Doubling(nn.Module):
+        def forward(self, x):
+            return x * 2 if self.training else x * 1
+
+    class Decorated(Doubling):
+        forward = rushlight.compile(Doubling.forward)
+
+    bound, decorated = Doubling(), Decorated()
+    for module, call in (bound, rushlight.compile(bound.forward)), (decorated, decorated):
+        assert [module.train(mode) and call(rushlight.ones(())).item() for mode in (True, False, True)] == [2, 1, 2]

@@ -63,7 +63,7 @@ class Case:
         mixing = MIXING_ROWS if self.lengths is None and rng.random() < 0.5 else ()  # padding would enter real rows
         names, self.source = ["h", "c", "x"], "def step(state, inputs):\n    (h, c), (x, token) = state, inputs\n"
         for number in range(rng.randint(1, 5)):
-            line = rng.choice(LINES + mixing * 2).format(a=rng.choice(names[-2:] + ["h"]), b=rng.choice(names))
+            line = rng.choice(LINES + mixing * 2).format(a=rng.choice([*names[-2:], "h"]), b=rng.choice(names))
             names.append(f"v{number}")
             self.source += f"    {names[-1]} = {line}\n"
         emitted = [rng.choice(names) + rng.choice(["", "", ".sum(1)"]) for _ in range(rng.randint(1, 2))]

@@ -10,7 +10,7 @@ from rushlight.core import trees
 from rushlight.core.context import context
 from rushlight.core.evaluation import engine, settle
 from rushlight.core.replay import Replay
-from rushlight.core.signature import about, contents, objects_in
+from rushlight.core.signature import about, contents, is_module, objects_in
 from rushlight.core.tensor import Tensor
 from rushlight.core.traced_call import TracedCall
 
@@ -22,11 +22,12 @@ MAX_TRACES = 8  # for one signature: training and evaluation modes, frozen layer
 class _Entry:
     """The replays for one signature, and the number of calls since one of them last served."""
 
-    __slots__ = ("misses", "replays")
+    __slots__ = ("keeps_arguments", "misses", "replays")
 
     def __init__(self) -> None:
         self.replays: list[Replay] = []
         self.misses = 0
+        self.keeps_arguments = False  # whether a call was seen to write to none of them
 
 
 class Compiled:
@@ -86,6 +87,12 @@ class Compiled:
                 entry = self._entries[key] = _Entry()
                 if any(tensor._edge is not None for tensor in tensors):
                     entry.misses = -1  # a replay would keep those alive, and most are never passed again
+        if not entry.keeps_arguments and len({tensor._storage for tensor in tensors}) < len(tensors):
+            # A trace takes its arguments to be apart, which holds for those that share memory only if none is written.
+            nodes = [tensor._storage.node for tensor in tensors]
+            result = plain()
+            entry.keeps_arguments = all(tensor._storage.node is node for tensor, node in zip(tensors, nodes))
+            return result
         # What keeps missing is traced ever more rarely. Its first calls may only have set something up.
         if entry.misses & (entry.misses - 1):
             entry.misses += 1
@@ -149,9 +156,9 @@ def compile(function: F | None = None) -> F:
         return cast(F, compile)
     if isinstance(function, Compiled | _CompiledModule):
         return cast(F, function)
-    kind: type = type(function)
-    if not hasattr(kind, "named_modules"):
+    if not is_module(function):
         return cast(F, Compiled(function))
+    kind: type = type(function)
     twin: Any = object.__new__(_compiled_class(kind))
     object.__setattr__(twin, "__dict__", function.__dict__)
     object.__setattr__(twin, "_compiled", Compiled(function))

@@ -43,15 +43,26 @@ def about(tensor: Tensor) -> Hashable:
     return (tensor._shape, tensor.dtype, unusual_strides(tensor)) if tensor._tape() is None else _Identity(tensor)
 
 
+def leaves(structure: trees.Structure) -> list[Any]:
+    """Those that are not tensors."""
+    if structure[0] is None:
+        return [structure[1]]
+    return [leaf for item in structure[2:] for leaf in leaves(item)]
+
+
+def is_module(value: object) -> bool:
+    return hasattr(type(value), "_watch")
+
+
 def objects_in(structure: trees.Structure) -> list[Any]:
     """The leaves whose attributes may change. Modules, optimizers and generators declare their own state."""
-    if structure[0] is Tensor:
-        return []
-    if structure[0] is not None:
-        return [leaf for item in structure[2:] for leaf in objects_in(item)]
-    leaf = structure[1]
-    declares = hasattr(leaf, "state_dict") or hasattr(leaf, "get_state")
-    return [] if isinstance(leaf, _VALUES) or callable(leaf) or declares else [leaf]
+    return [
+        leaf
+        for leaf in leaves(structure)
+        if not (
+            isinstance(leaf, _VALUES) or callable(leaf) or hasattr(leaf, "state_dict") or hasattr(leaf, "get_state")
+        )
+    ]
 
 
 def contents(objects: list[Any], depth: int = MAX_DEPTH) -> Hashable | None:

@@ -6,16 +6,16 @@ the effect of a plain one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from weakref import ref
 
 from rushlight.core import trees
 from rushlight.core.context import context
 from rushlight.core.evaluation import transaction
 from rushlight.core.replay import Recording, Replay, record_effects
-from rushlight.core.signature import unusual_strides
+from rushlight.core.signature import is_module, leaves, unusual_strides
 from rushlight.core.storage import Storage
 from rushlight.core.tape import Step
 from rushlight.core.tensor import Tensor, Viewing, wrap
@@ -33,10 +33,9 @@ class _StandIn(NamedTuple):
     view: Viewing | None
     node: Node
 
-    def changed(self) -> bool:
-        """Whether the function did more to it than write values, such as `requires_grad_` or `squeeze_`."""
-        tensor = self.tensor
-        return tensor._edge is not None or tensor._storage is not self.storage or tensor._view is not self.view
+    def moved(self) -> bool:
+        """Whether the function made it another view, or gave it another storage, as `squeeze_` and `.data =` do."""
+        return self.tensor._storage is not self.storage or self.tensor._view is not self.view
 
 
 class TracedCall:
@@ -53,7 +52,9 @@ class TracedCall:
         except BaseException:
             self._bind_placeholders()  # a tensor that Python code has stored, as in `p.data = ...`, keeps a value
             raise
-        self.changed = [each for each in stand_ins if each.changed()]
+        self.changed = [each for each in stand_ins if each.moved() or each.tensor._edge is not None]
+        positions = {id(each.tensor): each.position for each in stand_ins}
+        self.passed_back = {at: positions[id(each)] for at, each in enumerate(results) if id(each) in positions}
         self.originals = {each.storage: tensors[each.position] for each in stand_ins}
         self.aliases = [each for each in results if each._storage in self.originals]
         shared = any(each._storage not in trace.created for each in results)
@@ -76,10 +77,13 @@ class TracedCall:
         for each in stand_ins:
             passed[each.position] = each.tensor
         copies = trees.unflatten(signature, iter(passed))
-        before = trees.flatten(copies, [], id)
+        before, pairs = trees.flatten(copies, [], id), list(_pairs(given, copies))
         returned: list[Tensor] = []
         with tracing(self.trace):
             try:
+                for owner in getattr(function, "__self__", None), *leaves(signature):
+                    if is_module(owner):  # its method may run without passing through its __call__
+                        cast(Any, owner)._watch()
                 self.structure = trees.flatten(function(*copies[0], **copies[1]), returned)
                 results = list({id(tensor): tensor for tensor in returned}.values())
                 self.values = [(tensor._read(), tensor._tape(), ref(tensor)) for tensor in results]
@@ -90,7 +94,7 @@ class TracedCall:
         self.order = [places[id(tensor)] for tensor in returned]
         if trees.flatten(copies, [], id) != before:
             self.trace.reusable = False
-            _copy_changes(given, copies)
+            _copy_changes(pairs)
         return results
 
     def replay(self) -> Replay | None:
@@ -115,9 +119,15 @@ class TracedCall:
                     source(self.tensors).detach()._write(wrap(node))
             for tensor, grad, edge, weak in self.recording.grads:
                 tensor._grad = None if grad is None else _revived(grad, edge, weak)
-        self._share_with_originals([*self.aliases, *[each.tensor for each in self.changed]])
-        for each in self.changed:
+        written = [each for each in self.changed if each.tensor.grad_fn and not each.moved()]
+        for each in written:  # through the argument, so that the tape of a view's base learns of it too
+            self.tensors[each.position]._write(each.tensor)
+        replaced = [each for each in self.changed if each.moved() or not each.tensor.grad_fn]
+        self._share_with_originals([*self.aliases, *[each.tensor for each in replaced]])
+        for each in replaced:
             _take_over(self.tensors[each.position], each.tensor)
+        for place, position in self.passed_back.items():
+            results[place] = self.tensors[position]
         return trees.unflatten(self.structure, map(results.__getitem__, self.order))
 
     def _bind_placeholders(self) -> None:
@@ -170,11 +180,27 @@ def _is_plain(structure: trees.Structure) -> bool:
     return structure[0] is Tensor or all(map(_is_plain, structure[2:]))
 
 
-def _copy_changes(given: Any, changed: Any) -> None:
+def _items(container: Any) -> Iterable[Any]:
+    if isinstance(container, tuple):
+        return tuple.__iter__(container)
+    return container.values() if isinstance(container, dict) else container
+
+
+def _pairs(original: Any, copy: Any) -> Iterator[tuple[Any, Any]]:
+    """Each container and tensor among the arguments, with what the function gets in its place."""
+    if original is not copy:
+        yield original, copy
+        if not isinstance(original, Tensor):
+            for items in zip(_items(original), _items(copy)):
+                yield from _pairs(*items)
+
+
+def _copy_changes(pairs: list[tuple[Any, Any]]) -> None:
     """The function was passed copies of lists and dictionaries. What it did to them belongs in the originals."""
-    for original, copy in [*zip(given[0], changed[0]), *[(given[1][name], changed[1][name]) for name in given[1]]]:
-        if type(original) is list:
-            original[:] = copy
-        elif isinstance(original, dict) and original is not copy:
+    originals = {id(copy): original for original, copy in pairs}
+    for original, copy in pairs:
+        if isinstance(original, list):
+            original[:] = [originals.get(id(item), item) for item in copy]
+        elif isinstance(original, dict):
             original.clear()
-            original.update(copy)
+            original.update({key: originals.get(id(item), item) for key, item in copy.items()})
