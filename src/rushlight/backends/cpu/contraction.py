@@ -22,6 +22,7 @@ from rushlight.graph.products import CONTRACT, Labels
 LEAST_ROWS, LEAST_FAR_ROWS = 24, 128
 LEAST_DEPTH = 128
 LEAST_RUN = 16  # of a loop's rows, which lie together at each step
+UNUSUAL_CYCLES = 10_000  # lanes along the batch need kernels for each batch size, which a small gain does not repay
 STALL_SHARE = 0.15  # of its time, that a product loses to an operand with an awkward stride
 LONG_STRIDE = 1024  # bytes; a panel whose rows are a multiple of this apart uses few sets of the caches
 
@@ -113,7 +114,7 @@ def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
     a, b = operands
     total = Sum(space, (a, b, Operand(shape, dense(shape, order), index)), dtype, machine, False)
     if dense(shape, order) != dense(shape):  # sooner or later something wants it row-major
-        copied += 2 * copy_cycles(prod(shape), True, problem.dtype, problem.machine)
+        copied += 2 * copy_cycles(prod(shape), True, problem.dtype, problem.machine) + UNUSUAL_CYCLES
 
     def split_along(label: int) -> Split:
         if label == vector and panel is not None:
