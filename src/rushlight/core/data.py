@@ -22,9 +22,9 @@ def from_array(array: np.ndarray, dtype: DType) -> Node:
     return DATA.make(array.shape, dtype, dense(array.shape), data=copy_of(array, dtype))
 
 
-def to_array(node: Node) -> np.ndarray:
-    """A read-only view of a computed node."""
-    return as_array(node.data, node.shape, node.dtype, node.attrs[2])
+def to_array(node: Node, writable: bool = False) -> np.ndarray:
+    """A view of a computed node."""
+    return as_array(node.data, node.shape, node.dtype, node.attrs[2], writable)
 
 
 def number(value: Number, dtype: DType) -> Node:

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from sys import getrefcount
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
 from rushlight.backends import cpu
 from rushlight.backends.cpu.memory import Buffer
 from rushlight.compiler.request import Replacement, Request
 from rushlight.core import trees
-from rushlight.core.data import fresh_number, from_array, owns_memory, to_array
+from rushlight.core.data import fresh_number
 from rushlight.core.evaluation import computed
-from rushlight.core.storage import Storage
 from rushlight.core.tape import Step
 from rushlight.core.tensor import Tensor, wrap
 from rushlight.core.trace import Trace
 from rushlight.graph.elementwise import IDENTITY
 from rushlight.graph.node import DATA, PLACEHOLDER, Node
 from rushlight.graph.program import Program, linearise
+
+if TYPE_CHECKING:
+    from rushlight.backends.cpu.executable import Executable
 
 Source = Callable[[Sequence[Tensor]], Tensor]  # finds a tensor, given the call's arguments
 MAX_LAYOUTS = 16
@@ -31,7 +32,11 @@ class Recording(NamedTuple):
 
     indirect: list[tuple[Source, Node, Node]]  # each one's placeholder and final value
     grads: list[tuple[Tensor, Node | None, Step | None, Any]]  # each new .grad, and a weak reference to it
-    had_grads: list[tuple[Tensor, bool]]
+    had_grads: list[tuple[Tensor, object]]  # with the form of each .grad that was read
+
+
+def _form(grad: Tensor | Node | None) -> object:
+    return None if grad is None else (grad.shape, grad.dtype)
 
 
 def _argument(position: int, tensors: Sequence[Tensor]) -> Tensor:
@@ -46,7 +51,7 @@ def record_effects(trace: Trace, arguments: Sequence[tuple[int, Node, Node]]) ->
     """Take the nodes out of the trace's tensors and let go of those, so that any which stay alive have escaped."""
     recording = Recording([(partial(_argument, at), old, new) for at, old, new in arguments], [], [])
     for tensor, stand_in, node in trace.old_grads.values():
-        recording.had_grads.append((tensor, stand_in is not None))
+        recording.had_grads.append((tensor, _form(node)))
         if stand_in is not None and node is not None:
             recording.indirect.append((partial(_gradient, tensor), node, stand_in._read()))
     for key, (tensor, grad) in trace.grads.items():
@@ -59,13 +64,6 @@ def record_effects(trace: Trace, arguments: Sequence[tuple[int, Node, Node]]) ->
             trace.reusable &= grad._tape() is None and grad._storage in trace.created
     trace.old_grads, trace.grads = {}, {}
     return recording
-
-
-def _holders(storage: Storage) -> int:
-    return getrefcount(storage.node)
-
-
-_SOLE_HOLDER = _holders(Storage(Node(DATA, (), None, (), None)))  # type: ignore[arg-type]
 
 
 class Replay:
@@ -88,6 +86,8 @@ class Replay:
         self.written = list(trace.writes)
         self.succeeded = [storage for storage in self.written if storage in trace.inputs]
         self.touched = {*trace.inputs, *trace.writes}
+        for storage in *self.touched, *[each[0]._storage for each in (*self.watched, *recording.grads)]:
+            storage.traced = True
         self.cleared = [tensor for tensor, node, _, _ in recording.grads if node is None]
         self.graded = [tensor for tensor, node, _, _ in recording.grads if node is not None]
 
@@ -111,7 +111,7 @@ class Replay:
             for storage, line in zip(self.written, self.outputs[len(values) :])
             if storage in trace.inputs
         )
-        self.plans: dict[object, cpu.Executable] = {}
+        self.plans: dict[object, Executable] = {}
 
     def holds(self) -> bool:
         """Whether everything that the function's Python code depended on is as it was."""
@@ -122,7 +122,7 @@ class Replay:
             if tensor._edge is not edge:
                 return False
         for tensor, had in self.had_grads:
-            if (tensor._grad is not None) != had:
+            if _form(tensor._grad) != had:
                 return False
         return self.rebindings == Tensor.rebindings
 
@@ -141,9 +141,8 @@ class Replay:
         for storage in self.storages:
             if storage.node.op is not DATA:
                 storage.node = computed(storage.node)
-        for storage in self.succeeded:  # the plan overwrites these, so whoever else holds one keeps the original
-            if _holders(storage) != _SOLE_HOLDER or not owns_memory(storage.node):
-                storage.node = from_array(to_array(storage.node), storage.node.dtype)
+        for storage in self.succeeded:  # the plan overwrites these
+            storage.make_private()
         nodes = [storage.node for storage in self.storages] + others
         plan = self._plan(tuple([node.attrs for node in nodes]))
         for tensor in self.graded:  # as zero_grad would have: the new gradients can then take their memory
@@ -152,7 +151,7 @@ class Replay:
         plan.run([node.data for node in nodes + self.constants], partial(self._commit, plan, tensors, results))
         return trees.unflatten(self.structure, map(results.__getitem__, self.order))
 
-    def _plan(self, layouts: tuple[Any, ...]) -> cpu.Executable:
+    def _plan(self, layouts: tuple[Any, ...]) -> Executable:
         key = cpu.state.target, layouts
         plan = self.plans.get(key)
         if plan is None:
@@ -163,7 +162,7 @@ class Replay:
         return plan
 
     def _commit(
-        self, plan: cpu.Executable, tensors: Sequence[Tensor], results: list[Tensor], buffers: list[Buffer]
+        self, plan: Executable, tensors: Sequence[Tensor], results: list[Tensor], buffers: list[Buffer]
     ) -> None:
         returned, fresh = self.counts
         for storage, layout, buffer in zip(self.written, plan.layouts[fresh:], buffers[fresh:]):

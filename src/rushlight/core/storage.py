@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from sys import getrefcount
 from weakref import ref
 
 from rushlight.core.context import context
+from rushlight.core.data import from_array, owns_memory, to_array
 from rushlight.graph.node import DATA, Node
 
 
 class Storage:
     """Holds the current node. A write puts a new node here, so whatever kept the old one keeps the old value."""
 
-    __slots__ = ("__weakref__", "node")
+    __slots__ = ("__weakref__", "node", "traced")
 
     def __init__(self, node: Node) -> None:
         self.node = node
+        self.traced = False  # whether a replay depends on which tensors have it
         trace = context.trace
         if trace is not None:
             trace.created.add(self)
@@ -34,3 +37,18 @@ class Storage:
         context.journal.append((weak, self.node, statistic))
         context.pending.append(weak)
         self.node = node
+
+    def make_private(self) -> None:
+        """Before computed memory is overwritten: whoever else can see it keeps the original."""
+        if _holders(self) != _SOLE_HOLDER or not owns_memory(self.node):
+            self.make_row_major()
+
+    def make_row_major(self) -> None:
+        self.node = from_array(to_array(self.node), self.node.dtype)
+
+
+def _holders(storage: Storage) -> int:
+    return getrefcount(storage.node)
+
+
+_SOLE_HOLDER = _holders(Storage(Node(DATA, (), None, (), None)))  # type: ignore[arg-type]

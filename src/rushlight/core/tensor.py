@@ -13,15 +13,15 @@ from weakref import ref
 import numpy as np
 
 from rushlight.core.context import context
-from rushlight.core.data import alias, from_array, to_array
-from rushlight.core.evaluation import MAX_PENDING, computed, settle_if_large
+from rushlight.core.data import alias, to_array
+from rushlight.core.evaluation import MAX_PENDING, computed, engine, settle_if_large
 from rushlight.core.storage import Storage
 from rushlight.core.tape import Step, Taped, step_for
 from rushlight.graph.affine import Strides, dense
 from rushlight.graph.dtypes import DType, bool_
 from rushlight.graph.elementwise import IDENTITY, WHERE
 from rushlight.graph.node import DATA, Node, Op, Shape, V, constant
-from rushlight.graph.views import SLICE, View
+from rushlight.graph.views import PERMUTE, RESHAPE, SLICE, View
 
 if TYPE_CHECKING:
     from rushlight.core.methods import Methods
@@ -70,7 +70,7 @@ class Tensor(Methods):
     _shape: Shape
     dtype: DType
 
-    rebindings = 0  # how often any tensor was given another storage, which outdates every trace
+    rebindings = 0  # how often a tensor that some replay uses was given another storage, which outdates them all
 
     @property
     def shape(self) -> Size:
@@ -103,7 +103,7 @@ class Tensor(Methods):
         whole = self._storage.node
         if whole.attrs[2] == dense(whole.shape) or context.trace is not None:
             return _follow(whole, moves)
-        self._storage.node = from_array(to_array(whole), whole.dtype)  # a reshape needs it row-major
+        self._storage.make_row_major()  # a reshape needs it so
         return self._read_in_place(moves)
 
     def _array(self) -> np.ndarray:
@@ -140,16 +140,35 @@ class Tensor(Methods):
             context.trace.before_write(self)
         view = self._view
         base = self if view is None or view.base is None else view.base
-        node = value._read()
         if context.grad_enabled and (base._edge is not None or value._tape() is not None):
-            node = base._record_write(self, Taped(node, value._tape()))
+            node = base._record_write(self, Taped(value._read(), value._tape()))
             view = base._view
+        elif view is not None and view.sliced and self._write_in_place(view.moves, value):
+            return self
+        else:
+            node = value._read()
         if view is not None:
             node = _write_through(self._storage.read(), view.moves, node)
         self._storage.write(node)
         if len(context.pending) > MAX_PENDING:
             settle_if_large()
         return self
+
+    def _write_in_place(self, moves: Moves, value: Tensor) -> bool:
+        """Store a small slice at once. As a node it would copy the whole, and need a plan for each offset."""
+        storage = self._storage
+        if context.trace is not None or context.in_transaction or 2 * prod(self._shape) >= prod(storage.node.shape):
+            return False
+        if any(op not in (SLICE, RESHAPE, PERMUTE) for op, _ in moves):  # others may repeat an element
+            return False
+        with engine.lock:
+            values = value._array().copy()  # a value that is part of the whole would make that count as shared
+            storage.node = computed(storage.node)
+            storage.make_private()
+            if (target := self._read_in_place(moves)).op is not DATA:
+                return False
+            np.copyto(to_array(target, writable=True), values)
+        return True
 
     def _record_write(self, target: Tensor, value: Taped) -> Node:
         """Put a write to `target`, which is this tensor or a view of it, on the tape. Returns the new value."""
@@ -194,7 +213,7 @@ class Tensor(Methods):
             return  # `p.data -= step` has already written
         if context.trace is not None:
             context.trace.reusable = False
-        Tensor.rebindings += 1
+        Tensor.rebindings += self._storage.traced
         self._become(value.detach(), self._edge)
 
     def _become(self, other: Tensor, edge: Step | None) -> None:

@@ -88,7 +88,7 @@ class Trace:
         if tensor._storage in self.created:
             return tensor._grad
         if id(tensor) not in self.grads:
-            node = None if tensor._grad is None else placeholder(tensor)
+            node = None if tensor._grad is None else placeholder(tensor._grad)
             stand_in = None if node is None else wrap(node)
             self.old_grads[id(tensor)] = tensor, stand_in, node
             self.grads[id(tensor)] = tensor, stand_in

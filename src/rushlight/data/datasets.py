@@ -9,7 +9,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from rushlight.core.context import context
 from rushlight.core.data import from_array
+from rushlight.core.evaluation import settle
 from rushlight.core.tensor import Tensor, record, wrap
 from rushlight.data.arguments import as_array
 from rushlight.graph.dtypes import int64
@@ -73,7 +75,7 @@ class Subset(Dataset[T_co]):
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         if type(self).__getitem__ is not Subset.__getitem__:
-            return [self[index] for index in indices]
+            return list(settled(self[index] for index in indices))
         return examples_at(self.dataset, [*map(self._outer, indices)])
 
     def __len__(self) -> int:
@@ -119,7 +121,15 @@ class ChainDataset(IterableDataset[T_co]):
 
 def examples_at(dataset: Any, indices: Sequence[Any]) -> Any:
     together = getattr(dataset, "__getitems__", None)
-    return together(indices) if together else [dataset[index] for index in indices]
+    return together(indices) if together else list(settled(dataset[index] for index in indices))
+
+
+def settled(items: Iterable[T_co]) -> Iterator[T_co]:
+    """Compute each example alone. Their random branches and crops would give every batch a plan of its own."""
+    for item in items:
+        if context.pending:
+            settle()
+        yield item
 
 
 def _checked_rows(indices: Any, count: int) -> np.ndarray:

@@ -9,14 +9,17 @@ from functools import partial
 from itertools import count, islice
 from typing import Any, Generic, TypeVar
 
+from rushlight.core.context import context
+from rushlight.core.evaluation import settle
 from rushlight.core.generator import Generator, drawing_from
 from rushlight.data.arguments import draw_seed, whole_number
 from rushlight.data.collate import default_collate, default_convert
-from rushlight.data.datasets import IterableDataset, Rows, examples_at
+from rushlight.data.datasets import IterableDataset, Rows, examples_at, settled
 from rushlight.data.samplers import BatchSampler, RandomSampler, SequentialSampler, batch_count, in_batches
 from rushlight.data.workers import END, Job, WorkerInfo, get_worker_info, prefetched
 
 T_co = TypeVar("T_co", covariant=True)
+_FEW = 8  # pending operations, such as running sums, that can wait for the next batch's plan
 _SPREAD = 0x9E3779B97F4A7C15  # odd, so that the batches of an epoch never share a seed
 
 
@@ -121,7 +124,7 @@ class DataLoader(Generic[T_co]):
         return len(self._index_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        return self.epoch()
+        return _one_at_a_time(self.epoch())
 
     @property
     def _index_sampler(self) -> Any:
@@ -164,13 +167,21 @@ class DataLoader(Generic[T_co]):
         return self.collate_fn(examples_at(dataset, indices) if self._batches else dataset[indices])
 
     def _stream(self) -> Iterator[Any]:
-        dataset = self._own_dataset()
+        dataset = settled(self._own_dataset())
         for item in in_batches(dataset, self.batch_size, self.drop_last) if self.batch_size else dataset:
             yield self.collate_fn(item)
 
     def _stream_jobs(self, seed: int, numbers: Iterator[int]) -> Iterator[Job]:
         advance = partial(next, self._stream(), END)
         return (partial(_seeded, seed, number, advance) for number in numbers)
+
+
+def _one_at_a_time(batches: Iterator[Any]) -> Iterator[Any]:
+    """A loop that reads no value would otherwise put many batches in each plan, and never in the same way."""
+    for batch in batches:
+        yield batch
+        if len(context.pending) > _FEW:
+            settle()
 
 
 def _in_this_thread(jobs: Iterator[Job]) -> Iterator[Any]:
