@@ -12,8 +12,7 @@ from unittest import mock
 import pytest
 
 from rushlight.backends import cpu
-from rushlight.backends.cpu import encoding, target
-from rushlight.compiler.plan import make_plan
+from rushlight.backends.cpu import encoding, planning, target
 from rushlight.core.evaluation import settle
 
 _names = itertools.count()
@@ -41,7 +40,7 @@ def target_named(name):
 def planning_for(chosen):
     """Run the block on a target of the host's instruction set. No plan from before the block is used."""
     settle()
-    with mock.patch.object(cpu, "named", lambda name: chosen), cpu.use_target(f"test {next(_names)}"):
+    with mock.patch.object(target, "named", lambda name: chosen), cpu.use_target(f"test {next(_names)}"):
         yield
         settle()
 
@@ -76,7 +75,7 @@ def kernels_for(requests, chosen):
 
     with mock.patch.object(encoding, "load_kernels", noting):
         for request in requests:
-            cpu.Executable(make_plan(request, chosen.machine, cpu.RULES), chosen)
+            planning.build(request, chosen)
     return specs
 
 

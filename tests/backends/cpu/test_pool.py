@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import rushlight
-from rushlight.backends.cpu import pool
+from rushlight.backends.cpu.threads import default_threads
 from tests.backends.cpu.probes import run_script
 from tests.backends.cpu.tour import convolutions, reductions
 from tests.support import assert_same, threads
@@ -57,7 +57,7 @@ def test_a_bad_number_of_threads_is_refused(count):
 def test_a_bad_environment_variable_is_named(text, monkeypatch):
     monkeypatch.setenv("RUSHLIGHT_THREADS", text)
     with pytest.raises(ValueError, match=f"RUSHLIGHT_THREADS .* not '{text}'"):
-        pool.default_threads()
+        default_threads()
 
 
 def test_calls_from_several_threads_while_the_pool_is_resized():

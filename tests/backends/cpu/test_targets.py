@@ -10,6 +10,7 @@ import torch
 import rushlight
 from rushlight.backends import cpu
 from rushlight.backends.cpu import objects, runner, target
+from rushlight.backends.cpu.threads import usable_cores
 from tests.backends.cpu.probes import kernels_for, planning_for, requests_of, run_script, target_named
 from tests.backends.cpu.symbols import read_object
 from tests.backends.cpu.tour import TOUR
@@ -118,13 +119,13 @@ def test_a_cgroup_quota_limits_twelve_cores(files, cores, tmp_path, monkeypatch)
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert target.usable_cores(tmp_path) == cores
+    assert usable_cores(tmp_path) == cores
 
 
 def test_cores_are_counted_where_there_is_no_affinity(tmp_path, monkeypatch):
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 6)
-    assert target.usable_cores(tmp_path) == 6
+    assert usable_cores(tmp_path) == 6
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity")
