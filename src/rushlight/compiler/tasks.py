@@ -7,7 +7,7 @@ uses shrinks to the size of a chunk. Chunks and parts follow from shapes alone, 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import lcm
+from math import lcm, prod
 
 from rushlight.compiler.groups import Group
 from rushlight.compiler.kernels import Access, Kernel, aligned_axis, axes_of
@@ -106,7 +106,8 @@ def _inherit(kernel: Kernel, accesses: Sequence[Access], cuts: dict[Term, int], 
 
 def default_split(kernel: Kernel, lanes: int, among: range | None = None) -> Split | None:
     """The outermost axis in memory that gives enough chunks, or else the one that gives most."""
-    largest = max((*kernel.reads, *kernel.writes), key=lambda access: access.buffer.size)
+    points = prod(kernel.space)
+    largest = max((*kernel.writes, *kernel.reads), key=lambda access: min(access.buffer.size, points))
     inward = [axis for each in largest.buffer.order for axis, _ in largest.indexing[each][1]]
     among = range(len(kernel.space)) if among is None else among
     axes = [axis for axis in (*inward, *among) if axis in among and kernel.space[axis] > 1 and _can_split(kernel, axis)]
@@ -142,7 +143,7 @@ def _choose_splits(kernels: Sequence[Kernel], lanes: int) -> None:
 
 
 def _largest(kernel: Kernel) -> int:
-    return max(access.buffer.size for access in (*kernel.reads, *kernel.writes))
+    return min(max(access.buffer.size for access in (*kernel.reads, *kernel.writes)), prod(kernel.space))
 
 
 def _compatible(a: Task, b: Task, machine: Machine, staging: bool) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
 
@@ -40,6 +39,8 @@ def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 @cache
 def _interpolant(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
     """Coefficients over [-1, 1], by Newton's divided differences. They are exact: floats would lose five bits."""
+    from fractions import Fraction  # slow to import, and seldom needed
+
     middle, radius = Fraction(high + low) / 2, Fraction(high - low) / 2
     samples = [float(middle + radius * math.cos(math.pi * (k + 0.5) / (degree + 1))) for k in range(degree + 1)]
     points = [(Fraction(sample) - middle) / radius for sample in samples]

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from rushlight.backends.cpu import sources
 from rushlight.backends.cpu.axes import Spec
 from rushlight.backends.cpu.language import Kernel
 from rushlight.backends.cpu.target import Target, named
@@ -22,6 +23,8 @@ from rushlight.backends.cpu.target import Target, named
 MAX_LOADED = 4096  # kernels kept in memory, beyond those that a cached plan uses
 MAX_FILES = 20_000
 CHECKSUM_BYTES = 32
+# Some modules were read at import and the rest just now. An upgrade in between must not pass for either version.
+_GENERATORS = llvm.llvm_version_info, sources.AT_IMPORT, sources.digest()
 
 
 @cache
@@ -52,22 +55,8 @@ def kernel_ir(spec: Spec, name: str) -> str:
     return str(kernel)
 
 
-def _generator_digest() -> str:
-    """Identifies everything that turns a description into code, so that a warm start generates no IR."""
-    digest = hashlib.sha256(repr(llvm.llvm_version_info).encode())
-    package = Path(__file__).parents[2]
-    for file in sorted(
-        [*package.glob("backends/cpu/*.py"), *package.glob("graph/*.py"), *package.glob("compiler/*.py")]
-    ):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
-
-
-_DIGEST = _generator_digest()  # now, while the files are those that were imported: an upgrade may replace them
-
-
 def symbol_for(description: object, target: Target) -> str:
-    return "k" + hashlib.sha256(repr((_DIGEST, target[:3], description)).encode()).hexdigest()[:40]
+    return "k" + hashlib.sha256(repr((_GENERATORS, target[:3], description)).encode()).hexdigest()[:40]
 
 
 def cache_folder() -> Path:

@@ -10,16 +10,8 @@ from functools import cache
 from typing import Any
 
 from rushlight.backends.cpu import objects, runner
-from rushlight.backends.cpu.target import MAX_THREADS, named, usable_cores
-
-
-def default_threads() -> int:
-    text = os.environ.get("RUSHLIGHT_THREADS")
-    if not text:
-        return usable_cores()
-    if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
-        raise ValueError(f"RUSHLIGHT_THREADS must be a whole number from 1 to {MAX_THREADS}, not {text!r}.")
-    return int(text)
+from rushlight.backends.cpu.target import named
+from rushlight.backends.cpu.threads import get_num_threads
 
 
 @cache
@@ -83,31 +75,16 @@ class Pool:
 class _Current:
     """The process's pool, started by the first plan that runs."""
 
-    threads: int | None = None
     pool: Pool | None = None
 
 
 current = _Current()
 
 
-def get_num_threads() -> int:
-    """How many threads run kernels."""
-    if current.threads is None:
-        current.threads = default_threads()
-    return current.threads
-
-
-def set_num_threads(count: int) -> None:
-    """Set how many threads run kernels. Results do not depend on it."""
-    if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
-        raise ValueError(f"The number of threads must be a whole number from 1 to {MAX_THREADS}, not {count!r}.")
-    current.threads = count
-
-
 def pool() -> Pool:
     """The pool for the next plan. The caller holds the engine's lock, so no plan is running."""
     running = current.pool
-    if running is None or running.threads != current.threads:
+    if running is None or running.threads != get_num_threads():
         current.pool = None
         if running is not None:
             running.close()

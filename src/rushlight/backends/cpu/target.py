@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import math
-import os
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from rushlight.backends.cpu.threads import usable_cores
 from rushlight.compiler.request import Machine
 
-MAX_THREADS = 256
 AVX2_FEATURES = "+avx2,+fma,+bmi,+bmi2"
 
 
@@ -39,17 +37,6 @@ def _cache_bytes(level: int, default: int) -> int:
             if int((folder / "level").read_text()) == level and (folder / "type").read_text().strip() != "Instruction":
                 return min(max(int((folder / "size").read_text().strip().removesuffix("K")) * 1024, 2**14), 2**21)
     return default
-
-
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use, by its affinity and its cgroup's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
-        with contextlib.suppress(OSError, ValueError):  # no such file, or the quota is "max"
-            quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return min(cores, MAX_THREADS)
 
 
 def describe(triple: str, cpu: str = "", features: str = "") -> Target:

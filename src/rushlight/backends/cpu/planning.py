@@ -1,0 +1,24 @@
+"""From a request to something that can run."""
+
+from __future__ import annotations
+
+import gc
+
+from rushlight.backends.cpu.contraction import RULES as CONTRACTIONS
+from rushlight.backends.cpu.convolution import RULES as CONVOLUTIONS
+from rushlight.backends.cpu.executable import Executable
+from rushlight.backends.cpu.target import Target
+from rushlight.compiler.plan import make_plan
+from rushlight.compiler.request import Request
+
+RULES = CONTRACTIONS | CONVOLUTIONS
+
+
+def build(request: Request, target: Target) -> Executable:
+    collecting = gc.isenabled()
+    gc.disable()  # planning makes many objects and frees few, so collections would only walk them over and over
+    try:
+        return Executable(make_plan(request, target.machine, RULES), target)
+    finally:
+        if collecting:
+            gc.enable()
