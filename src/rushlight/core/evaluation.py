@@ -18,6 +18,7 @@ from rushlight.graph.node import DATA, PLACEHOLDER, Node
 from rushlight.graph.program import Call, Program, linearise
 
 MAX_PENDING = 4096  # operations
+TOTAL_PENDING = 512  # the same, when a scalar is updated in place
 MAX_IMPORTED_BYTES = 256 * 2**20
 
 
@@ -70,8 +71,8 @@ def settle(*wanted: Node, undo_from: int | None = None) -> None:
         _forget()
 
 
-def settle_if_large() -> None:
-    large = len(context.pending) > MAX_PENDING or context.imported_bytes > MAX_IMPORTED_BYTES
+def settle_if_large(most: int = MAX_PENDING) -> None:
+    large = len(context.pending) > most or context.imported_bytes > MAX_IMPORTED_BYTES
     if large and not context.in_transaction:
         settle()
 

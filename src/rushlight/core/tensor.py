@@ -14,7 +14,7 @@ import numpy as np
 
 from rushlight.core.context import context
 from rushlight.core.data import alias, to_array
-from rushlight.core.evaluation import MAX_PENDING, computed, engine, settle_if_large
+from rushlight.core.evaluation import MAX_PENDING, TOTAL_PENDING, computed, engine, settle_if_large
 from rushlight.core.storage import Storage
 from rushlight.core.tape import Step, Taped, step_for
 from rushlight.graph.affine import Strides, dense
@@ -150,8 +150,9 @@ class Tensor(Methods):
         if view is not None:
             node = _write_through(self._storage.read(), view.moves, node)
         self._storage.write(node)
-        if len(context.pending) > MAX_PENDING:
-            settle_if_large()
+        # A running total marks the same place in each turn of a loop, so cutting there gives plans that repeat.
+        if len(context.pending) > (MAX_PENDING if self._shape else TOTAL_PENDING):
+            settle_if_large(TOTAL_PENDING)
         return self
 
     def _write_in_place(self, moves: Moves, value: Tensor) -> bool:

@@ -50,15 +50,24 @@ def use_target(name: str) -> Iterator[None]:
 
 def plan_for(request: Request) -> Executable:
     """The cached plan, or a new one. The caller holds the engine's lock."""
-    key = state.target, request
-    executable = state.plans.get(key)
-    if executable is None:
-        from rushlight.backends.cpu.planning import build
-        from rushlight.backends.cpu.target import named
+    executable = state.plans.get((state.target, request))
+    if executable is not None:
+        return executable
+    from rushlight.backends.cpu.planning import generalise
 
-        executable = state.plans[key] = build(request, named(state.target))
-        state.plans_made += 1
-        state.words += len(executable.words)
-        while len(state.plans) > 1 and (len(state.plans) > MAX_PLANS or state.words > MAX_WORDS):
-            state.words -= len(state.plans.popitem(last=False)[1].words)
+    general = generalise(request)
+    if general is None:
+        return _make(request)
+    return (state.plans.get((state.target, general[0])) or _make(general[0])).given(general[1])
+
+
+def _make(request: Request) -> Executable:
+    from rushlight.backends.cpu.planning import build
+    from rushlight.backends.cpu.target import named
+
+    executable = state.plans[state.target, request] = build(request, named(state.target))
+    state.plans_made += 1
+    state.words += len(executable.words)
+    while len(state.plans) > 1 and (len(state.plans) > MAX_PLANS or state.words > MAX_WORDS):
+        state.words -= len(state.plans.popitem(last=False)[1].words)
     return executable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import struct
 import time
@@ -58,13 +59,21 @@ class Executable:
         self.table = (ctypes.c_int64 * (FIRST_INPUT + plan.inputs + sum(home is None for home, _ in self.homes)))()
         self.table[ERRORS] = ctypes.addressof(self.errors)
         self.addresses = ctypes.addressof(self.words), ctypes.addressof(self.table)
+        self.leading: list[Buffer] = []
         self.seconds = 0.0  # spent while profiling
+
+    def given(self, integers: Sequence[int]) -> Executable:
+        """The same plan, with its first inputs supplied."""
+        bound, array = copy.copy(self), (ctypes.c_int64 * len(integers))(*integers)
+        bound.leading = [Buffer(ctypes.addressof(array) + 8 * at, array) for at in range(len(integers))]
+        return bound
 
     def run(self, inputs: Sequence[Buffer], commit: Callable[[list[Buffer]], None]) -> None:
         """Compute the outputs and hand them to `commit`, which must bear being called twice.
 
         Inputs may have been overwritten by then, so Ctrl-C must not come between the two.
         """
+        inputs = [*self.leading, *inputs] if self.leading else inputs
         threads, table, errors = pool(), self.table, self.errors
         arena = _arena.address(self.arena_bytes + threads.threads * self.scratch_bytes)
         outputs = [Block(size) if home is None else inputs[home] for home, size in self.homes]

@@ -8,10 +8,12 @@ from rushlight.backends.cpu.contraction import RULES as CONTRACTIONS
 from rushlight.backends.cpu.convolution import RULES as CONVOLUTIONS
 from rushlight.backends.cpu.executable import Executable
 from rushlight.backends.cpu.target import Target
+from rushlight.compiler import offsets
 from rushlight.compiler.plan import make_plan
 from rushlight.compiler.request import Request
 
-RULES = CONTRACTIONS | CONVOLUTIONS
+RULES = CONTRACTIONS | CONVOLUTIONS | offsets.RULES
+generalise = offsets.Generaliser()
 
 
 def build(request: Request, target: Target) -> Executable:
