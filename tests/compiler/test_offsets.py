@@ -11,7 +11,7 @@ from tests.support import assert_close
 def picked(library, values, row, column):
     x = library.tensor(values, requires_grad=True)
     y = (x * x).permute(1, 0, 2)
-    loss = y[row, column].sum() + (y[row : row + 2, column::2][:, :2] * 3).sum() + x[column, 1, 2]
+    loss = y[row, column].sum() + (y[row : row + 2, column : column + 3 : 2] * 3).sum() + x[column, 1, 2]
     y = y.clone()
     y[row, :, 1:3] = 7
     (loss + y.exp().mean()).backward()
