@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
+from rushlight.backends.cpu.memory import check_fits
 from rushlight.core.devices import RANKS, MemoryFormat, check_format, contiguous_format
 from rushlight.core.functions.arguments import (
     Dims,
@@ -285,6 +286,7 @@ def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int], dim: i
         return tuple([narrow(input, dim, span.start, len(span)) for span in spans])
     if indices_or_sections <= 0:
         raise RuntimeError(f"tensor_split() needs a positive number of sections, not {indices_or_sections}.")
+    check_fits(indices_or_sections * 256)  # even an empty piece is an object of its own
     least, longer = divmod(total, indices_or_sections)
     return split(input, [least + (piece < longer) for piece in range(indices_or_sections)], dim)
 
