@@ -1,0 +1,132 @@
+"""Telling a title, a header or a row of units from data, by comparing a row with those below it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from functools import lru_cache
+from itertools import pairwise, zip_longest
+
+from rushlight.data.tables.dates import is_date
+from rushlight.data.tables.grid import Row, filled
+from rushlight.data.tables.numbers import is_number
+from rushlight.data.tables.spelling import is_gap, label_key
+
+SAMPLE_ROWS = 200
+_SAMPLE_COLUMNS = 100
+_MOST_TITLE_ROWS = 100
+_USUAL_NAMES = re.compile(r"text|label|class|category|message|sentence|source|target|input|output|word|name|id", re.I)
+_NAME = re.compile(r"[^\W\d][\w ()\[\]/%°.-]{0,38}(?<![.])")
+_NO_UNIT = re.compile(r"[-–—]*|\[.*\]|\(.*\)")
+
+
+@lru_cache(maxsize=4096)
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or is_date(cell)
+
+
+def _beside(row: Row, below: list[Row]) -> list[tuple[str, list[str]]]:
+    """Each cell of `row`, with the filled cells under it."""
+    columns = zip_longest(*(other[:_SAMPLE_COLUMNS] for other in below[:SAMPLE_ROWS] if other != row), fillvalue="")
+    cells = zip_longest(row[:_SAMPLE_COLUMNS], columns, fillvalue="")
+    return [(cell.strip(), [other.strip() for other in column if not is_gap(other)]) for cell, column in cells]
+
+
+def _are_values(cells: list[str]) -> bool:
+    return bool(cells) and sum(map(_is_value, cells[:20])) >= 0.75 * len(cells[:20])
+
+
+def _recurs(cell: str, cells: list[str]) -> bool:
+    return label_key(cell) in map(label_key, set(cells))
+
+
+def _are_categories(cells: list[str]) -> bool:
+    return len(cells) >= 4 and sum(count == 1 for count in Counter(cells).values()) <= len(cells) / 10
+
+
+def _names_values(row: Row, below: list[Row]) -> bool:
+    """Whether `row` has a word over every column of numbers or dates, and there is one."""
+    heads = [cell for cell, cells in _beside(row, below) if cell and _are_values(cells)]
+    return bool(heads) and not any(_is_value(cell) or is_gap(cell) for cell in heads)
+
+
+def is_header(row: Row, below: list[Row]) -> bool | None:
+    """Whether `row` names the columns, or None if the rows below do not tell."""
+    columns = [(cell, cells) for cell, cells in _beside(row, below) if not is_gap(cell)]
+    values = [cell for cell, _ in columns if _is_value(cell)]
+    over_values = [cell for cell, cells in columns if _are_values(cells) and not _is_value(cell)]
+    words = [(cell, cells) for cell, cells in columns if not _is_value(cell) and not _are_values(cells)]
+    if not values and over_values:
+        return True
+    if any(_are_categories(cells) and _recurs(cell, cells) for cell, cells in words):
+        return False
+    named = len(over_values) + sum(_are_categories(cells) or bool(_USUAL_NAMES.fullmatch(c)) for c, cells in words)
+    if not values:
+        return True if named else None
+    return len(over_values) >= len(values) or _are_numbered_names(values, below, bool(named))
+
+
+def _are_numbered_names(cells: list[str], below: list[Row], beside_names: bool) -> bool:
+    """Whether numbers at the top are years, wavelengths or the 0, 1, 2 that pandas gives to nameless columns."""
+    if len(cells) < 2 or not all(re.fullmatch(r"\d{1,9}", cell) for cell in cells):
+        return False
+    steps = {int(after) - int(before) for before, after in pairwise(cells)}
+    if len(steps) > 1 or min(steps) <= 0:
+        return False
+    over_fractions = sum("." in cell for other in below[:5] for cell in other) >= len(cells) * len(below[:5]) / 2
+    counts_up = steps == {1} and len(cells) > 2 and (1900 <= int(cells[0]) <= 2100 or cells[0] == "0")
+    return (beside_names and (counts_up or over_fractions)) or (counts_up and over_fractions and bool(below))
+
+
+def looks_like_names(row: Row, below: list[Row]) -> bool:
+    """The last resort, in a table of words alone: short, distinct cells that are not spelt like those below."""
+    columns = [(cell, cells) for cell, cells in _beside(row, below) if cell]
+    if any(not _NAME.fullmatch(cell) or len(cell.split()) > 3 or cell in cells for cell, cells in columns):
+        return False
+    all_capitals = all(cells and all(map(str.isupper, [cell, *cells])) for cell, cells in columns)
+    return len(dict(columns)) == len(columns) and not all_capitals
+
+
+def is_units(row: Row, below: list[Row]) -> bool:
+    """Whether `row`, which follows the header, gives units such as "mm" or "[m/s]" rather than an example."""
+    over_values = []
+    for cell, cells in _beside(row, below):
+        if _are_values(cells):
+            over_values.append(cell)
+        elif not _NO_UNIT.fullmatch(cell) and (not _are_categories(cells) or _recurs(cell, cells)):
+            return False
+    if any(len(cell) > 25 or _is_value(cell) or any(map(is_number, cell.split())) for cell in over_values):
+        return False
+    only_dashes = all(_NO_UNIT.fullmatch(cell.strip()) for cell in row)
+    return bool(over_values) and (only_dashes or not all(map(is_gap, over_values)))
+
+
+def title_rows(rows: list[Row], lines: list[int]) -> int:
+    """How many rows at the top are a title, comments, details of an export, or the names of groups of columns."""
+    sample = rows[: _MOST_TITLE_ROWS + SAMPLE_ROWS]
+    width = Counter(map(len, reversed(sample))).most_common(1)[0][0]
+    full = max(filled(row) for row in sample if len(row) == width)
+
+    def is_remark(index: int) -> bool:
+        row = rows[index]
+        return row[0].startswith(("```", "# ", "// ")) and (len(row) != width or filled(row) == 1 < full)
+
+    def is_sparse(index: int) -> bool:
+        return is_remark(index) or filled(rows[index]) < 0.75 * full
+
+    def is_title(index: int) -> bool:
+        cell = rows[index][0].strip()
+        alone = filled(rows[index]) == 1 and bool(cell) and not _is_value(cell)
+        return alone and not _recurs(cell, [row[0] for row in sample[index + 1 :]])
+
+    limit = min(len(rows) - 1, _MOST_TITLE_ROWS)
+    remarks = next((index for index in range(limit) if not is_remark(index)), limit)
+    top = next((index for index in range(remarks, limit + 1) if not is_sparse(index)), remarks)
+    if top == remarks:
+        return top
+    if _names_values(rows[top], rows[top + 1 : top + 1 + SAMPLE_ROWS]):
+        # A header with nameless columns is sparse too, and its units would pass for names.
+        names_over_units = filled(rows[top - 1]) > full / 2 and bool(re.search(r"[\[°%]", "".join(rows[top])))
+        return top - names_over_units
+    stands_apart = lines[top] > lines[top - 1] + 1 or len(rows[top - 1]) == width or is_header(rows[top], sample[top:])
+    return top if stands_apart and all(is_remark(i) or is_title(i) for i in range(remarks, top)) else remarks

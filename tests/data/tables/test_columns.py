@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from rushlight.data.tables import TableError, label_key
+
+NAN = float("nan")
+
+
+@pytest.fixture
+def column(read):
+    def column(*texts, separator="\t", **options):
+        return read(
+            "".join(f"{n}{separator}{text}\n" for n, text in zip("n" + "1" * len(texts), ("x", *texts))),
+            header=True,
+            skip_lines=0,
+            **options,
+        ).column("x")
+
+    return column
+
+
+def test_words_that_look_missing_stay_words(read):
+    words = ["CAT", "NA", "NAN", "NULL", "NONE", "INFINITY"]
+    column = read("word\tphones\n" + "".join(f"{word}\tN AH\n" for word in words)).column("word")
+    assert column.kind == "words" and column.words() == column.labels() == words
+
+
+def test_na_among_numbers_is_a_gap(column):
+    found = column("39.1", "NA", "", "n/a", "#DIV/0!", "nan", "40")
+    assert found.kind == "number"
+    assert_array_equal(found.numbers(), [39.1, NAN, NAN, NAN, NAN, NAN, 40])
+
+
+def test_a_late_decimal(column):
+    assert column(*["1"] * 30_000, "2.6").numbers()[-1] == 2.6
+
+
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["1,5", "2", "-0,25"], [1.5, 2, -0.25]),
+        (["1.234,5", "1.000", "1\u00a0234,5"], [1234.5, 1000, 1234.5]),
+        (["1,234.5", "1,000", "12"], [1234.5, 1000, 12]),
+        (["1,234,567", "1,000"], [1234567, 1000]),
+        (["0,125", "1,250"], [0.125, 1.25]),
+        (["−1.5", "(2)", "3-", "１２", "1.5E+02", ".5"], [-1.5, -2, -3, 12, 150, 0.5]),
+        (["$1,200.50", "-$3", "4"], [1200.5, -3, 4]),
+        (["39.1 mm", "40 mm"], [39.1, 40]),
+        (["12%", "7,5 %"], [12, 7.5]),
+    ],
+)
+def test_spellings_of_numbers(column, texts, values):
+    found = column(*texts, separator=";")
+    assert found.kind == "number" and found.numbers().tolist() == values
+
+
+def test_other_columns_settle_the_decimal_mark(read):
+    assert read("a;b\n1,5;3.750\n2;4.100\n").column("b").numbers().tolist() == [3750, 4100]
+    assert read("a;b\n1.5;3.750\n2;4.100\n").column("b").numbers().tolist() == [3.75, 4.1]
+    assert read("a,b\n1,3.750\n2,4.100\n").column("b").numbers().tolist() == [3.75, 4.1]
+
+
+@pytest.mark.parametrize(("text", "by_point", "by_comma"), [("1,234", 1234, 1.234), ("1.234", 1.234, 1234)])
+def test_an_ambiguous_number_is_refused(column, text, by_point, by_comma):
+    with pytest.raises(TableError, match=f"line 3, column 'x': '{text}'.*--decimal"):
+        column("7", text, separator=";").numbers()
+    assert [column(text, separator=";", decimal=mark).numbers()[0] for mark in ".,"] == [by_point, by_comma]
+
+
+@pytest.mark.parametrize("stray", ["about 5", "inf", "1e999", "1_000", "5 k", "1,5", "1.2.3"])
+def test_a_stray_cell_does_not_turn_numbers_into_words(column, stray):
+    found = column("1.5", "2.5", "3.5", stray, "4.5")
+    assert found.kind == "number"
+    with pytest.raises(TableError, match=f"line 5, column 'x': '{stray}' is not a number"):
+        found.numbers()
+
+
+@pytest.mark.parametrize(
+    ("texts", "kind"),
+    [
+        (["113803", "A/5 21171", "373450", "PC 17599", "330877"], "words"),
+        (["0", "1", "2"] * 20 + ["3+"] * 3, "words"),
+        (["", "NA"], "empty"),
+        ([""] * 500 + ["1"], "number"),
+        (["2020-01-01", ""], "date"),
+        (["12:00:01"], "words"),
+    ],
+)
+def test_kinds(column, texts, kind):
+    assert column(*texts).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("text", "moment"),
+    [
+        *[(text, "2024-01-31") for text in ("2024-01-31", "31/01/2024", "1/31/2024", "31.01.24", "2024/1/31")],
+        *[(text, "2024-01-31") for text in ("31 Jan 2024", "31-JAN-24", "January 31st, 2024", "2024年1月31日")],
+        *[(text, "2024-02-01") for text in ("2024-02", "Feb 2024", "02/2024", "01.02.2024", "20240201")],
+        ("2024-01-31T05:30:00.25+05:30", "2024-01-31T00:00:00.25"),
+        ("31/01/2024 00:00 -0330", "2024-01-31T03:30"),
+        ("Wed, 31 Jan 2024 13:05:09 GMT", "2024-01-31T13:05:09"),
+        ("1/31/2024 12:05 AM", "2024-01-31T00:05"),
+        ("2024-01-31 1:05:09,5 pm", "2024-01-31T13:05:09.5"),
+        ("1970-01-01", "1970-01-01"),
+    ],
+)
+def test_spellings_of_dates(column, text, moment):
+    assert_array_equal(column(text, "NA").dates(), np.array([moment, "NaT"], "datetime64[us]"))
+
+
+def test_ambiguous_dates_are_never_twelve_days_of_january(column):
+    texts = [f"{month:02}/01/2020" for month in range(1, 13)] + ["01/01/2021"]
+    assert column(*texts).kind == "date"
+    with pytest.raises(TableError, match=r"line 3.*'02/01/2020' is ambiguous: 2020-01-02 or 2020-02-01.*--date-order"):
+        column(*texts).dates()
+    monthly = np.arange("2020-01", "2021-02", dtype="datetime64[M]")
+    assert_array_equal(column(*texts, date_order="mdy").dates(), monthly)
+    assert_array_equal(column(*texts).dates("mdy"), monthly)
+
+
+def test_one_late_cell_settles_the_order(column):
+    found = column(*["01/02/2020"] * 500, "13/02/2020")
+    assert found.date_order == "dmy" and found.dates("mdy")[0] == np.datetime64("2020-02-01")
+
+
+@pytest.mark.parametrize(
+    ("texts", "said"),
+    [
+        (["2023-02-27", "2023-02-29"], "'2023-02-29' is not a date"),
+        (["13/01/2020", "01/14/2020", "15/01/2020"], "'01/14/2020' is not a date"),
+        (["2020-01-01T00:00Z", "2020-01-01T01:00"], "'2020-01-01T01:00' has no offset"),
+    ],
+)
+def test_bad_dates_are_named(column, texts, said):
+    with pytest.raises(TableError, match=f"line 3, column 'x': {said}"):
+        column(*texts).dates()
+
+
+def test_labels_take_their_commonest_spelling(column):
+    found = column("yes", "YES", "yes", " No ", "No", "no.", "café", "cafe\u0301", "a", "A")
+    assert found.labels() == ["yes"] * 3 + ["No"] * 3 + ["café"] * 2 + ["a", "A"]
+    assert found.respellings == {"YES": "yes", "no.": "No"}
+
+
+def test_numbered_labels():
+    assert label_key("10.0") == label_key("10") != label_key("1") != label_key("01")
+    assert label_key("1.50") == label_key("1.5") != label_key("1.05")
