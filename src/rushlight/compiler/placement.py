@@ -39,6 +39,7 @@ class Plan:
     inputs: int
     arena_bytes: int
     scratch_bytes: int  # for each thread
+    preparation: Plan | None = None  # of the same inputs; its outputs are further inputs of this one
 
 
 def place_of(term: Term, places: Mapping[Term, Place]) -> Place:

@@ -20,6 +20,7 @@ class Request(NamedTuple):
 
     program: Program
     replacements: tuple[Replacement, ...] = ()
+    steady: int = 0  # how many of the first inputs seldom change, like the weights of a model that is being used
 
 
 class Machine(NamedTuple):

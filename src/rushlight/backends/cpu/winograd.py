@@ -3,7 +3,8 @@
     output tile = Aᵀ [(G w Gᵀ) ⊙ (Bᵀ x B)] A
 
 The sum over channels turns ⊙ into 36 matrix products, over the space
-(batch, tile row, tile column, 6, 6, filter block, filter, channel).
+(batch, tile row, row phase, tile column, column phase, 6, 6, filter block, filter, channel).
+With a dilation d, pixels that are equal modulo d form an image of their own: one phase.
 """
 
 from __future__ import annotations
@@ -31,7 +32,8 @@ from rushlight.graph.views import SLICE
 TILE, TAPS, SQUARE = 4, 3, 6
 # With infinity, the points of interpolation. They round several times less than 0, ±1, ±2, at the same cost.
 POINTS = [Fraction(0), Fraction(5, 8), Fraction(-5, 8), Fraction(3, 2), Fraction(-3, 2)]
-BATCH, ROW, COLUMN, U, V, BLOCK, FILTER, CHANNEL = range(8)
+BATCH, ROW, ROW_PHASE, COLUMN, COLUMN_PHASE, U, V, BLOCK, FILTER, CHANNEL = range(10)
+TILES = BATCH, ROW, ROW_PHASE, COLUMN, COLUMN_PHASE
 CHANNELS_LAST = Layout.CHANNELS.order(4)
 SAME_SET_VECTORS = 64
 SQUARE_CYCLES = 100  # to transform one vector of squares, with its share of the copies round it
@@ -74,20 +76,24 @@ class Winograd(NamedTuple):
 
 
 def applies(geometry: Geometry) -> bool:
-    plain = geometry.stride == geometry.dilation == (1, 1) and geometry.groups == 1
+    plain = geometry.stride == (1, 1) and geometry.groups == 1
     return (
         plain and geometry.weight[2:] == (TAPS, TAPS) and min(geometry.weight[:2]) >= 8 and min(geometry.output[2:]) > 1
     )
 
 
-SIGNAL_AXES = BATCH, ROW, COLUMN, U, V, CHANNEL
+SIGNAL_AXES = *TILES, U, V, CHANNEL
 KERNEL_AXES = BLOCK, U, V, CHANNEL, FILTER
-PRODUCT_AXES = BATCH, ROW, COLUMN, U, V, BLOCK, FILTER
+PRODUCT_AXES = *TILES, U, V, BLOCK, FILTER
 
 
 # A tile's 36 values lie together, which suits the transforms; or each of the 36 matrices does, which suits large ones.
-BY_TILE = (0, 1, 2, 3, 4, 5), (0, 1, 2, 3, 4), (0, 1, 2, 3, 4, 5, 6)
-BY_POSITION = (3, 4, 0, 1, 2, 5), (0, 1, 2, 3, 4), (5, 3, 4, 0, 1, 2, 6)
+BY_TILE = tuple(tuple(range(len(axes))) for axes in (SIGNAL_AXES, KERNEL_AXES, PRODUCT_AXES))
+BY_POSITION = (
+    tuple(map(SIGNAL_AXES.index, (U, V, *TILES, CHANNEL))),
+    BY_TILE[1],
+    tuple(map(PRODUCT_AXES.index, (BLOCK, U, V, *TILES, FILTER))),
+)
 
 
 def _operand(space: Shape, axes: tuple[int, ...], order: Order, lanes: int) -> Operand:
@@ -103,9 +109,10 @@ def _operand(space: Shape, axes: tuple[int, ...], order: Order, lanes: int) -> O
 def plan(geometry: Geometry, gives: int, dtype: DType, machine: Machine) -> Winograd:
     batch, filters, height, width = geometry.output
     lanes, channels = machine.vector_bytes // dtype.itemsize, geometry.input[1]
-    rows, columns = -(-height // TILE), -(-width // TILE)
-    space = batch, rows, columns, SQUARE, SQUARE, *panels(filters, lanes), channels
-    tiles = batch * rows * columns
+    down, across = geometry.dilation
+    rows, columns = -(-height // (TILE * down)), -(-width // (TILE * across))
+    space = batch, rows, down, columns, across, SQUARE, SQUARE, *panels(filters, lanes), channels
+    tiles = prod(space[:U])
 
     def way(orders: tuple[Order, ...], splits: list[Split]) -> Iterator[Winograd]:
         signal, kernel, products = (
@@ -124,7 +131,7 @@ def plan(geometry: Geometry, gives: int, dtype: DType, machine: Machine) -> Wino
     far = SQUARE**2 * channels * filters * dtype.itemsize > machine.l2_bytes * 3 // 4
     least = LEAST_FAR_TILES if far else LEAST_TILES if gives == OUTPUT else LEAST_SUMMED_TILES
     ways = [
-        *way(BY_TILE, [Split(BATCH, -(-least // (rows * columns))), Split(ROW, -(-least // (batch * columns)))]),
+        *way(BY_TILE, [Split(axis, -(-least * space[axis] // tiles)) for axis in (BATCH, ROW, ROW_PHASE)]),
         *way(BY_POSITION, [Split(BLOCK), Split(U)]),
     ]
     return min(ways, key=lambda each: each.cycles)
@@ -177,24 +184,28 @@ class _Steps:
 
     @property
     def pixels(self) -> tuple[object, ...]:
-        return ((ROW, TILE), (U, 1)), ((COLUMN, TILE), (V, 1))
+        sides = (ROW, ROW_PHASE, U), (COLUMN, COLUMN_PHASE, V)
+        return tuple(
+            ((tile, TILE * self.space[phase]), (own, self.space[phase]), (phase, 1)) for tile, phase, own in sides
+        )
 
     @property
     def filters(self) -> object:
         return (BLOCK, self.space[FILTER]), (FILTER, 1)
 
     def tiled(self, channels: int, halo: int) -> Shape:
-        return self.space[BATCH], channels, self.space[ROW] * TILE + halo, self.space[COLUMN] * TILE + halo
+        batch, rows, down, columns, across = self.space[:U]
+        return batch, channels, (rows * TILE + halo) * down, (columns * TILE + halo) * across
 
     def signal(self, x: Term, geometry: Geometry) -> Term:
         padded = staged(self.builder, x, before(geometry), self.tiled(x.shape[1], TAPS - 1), CHANNELS_LAST)
-        axes = BATCH, ROW, COLUMN, CHANNEL
+        axes = *TILES, CHANNEL
         return self.transform(BT, axes, padded, (BATCH, CHANNEL, *self.pixels), SIGNAL_AXES, self.signal_order)
 
 
 WEIGHT_AXES = BLOCK, FILTER, CHANNEL, U, V
 PACKED = 0, 2, 3, 4, 1
-OUTPUT_AXES = BATCH, ROW, COLUMN, BLOCK, FILTER
+OUTPUT_AXES = *TILES, BLOCK, FILTER
 
 
 def output(builder: Builder, x: Term, weight: Term, geometry: Geometry, winograd: Winograd) -> Term:
