@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import is_not
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 Source = Callable[[Sequence[Tensor]], Tensor]  # finds a tensor, given the call's arguments
 MAX_LAYOUTS = 16
+MAX_PREPARATIONS = 4  # each holds a few times the memory of its weights
 
 
 class Recording(NamedTuple):
@@ -64,6 +66,22 @@ def record_effects(trace: Trace, arguments: Sequence[tuple[int, Node, Node]]) ->
             trace.reusable &= grad._tape() is None and grad._storage in trace.created
     trace.old_grads, trace.grads = {}, {}
     return recording
+
+
+_preparations: dict[Executable, tuple[list[Node], list[Buffer]]] = {}
+
+
+def _prepared(preparation: Executable, weights: list[Node], inputs: list[Buffer]) -> list[Buffer]:
+    """What a plan makes of its weights, computed again only when they change. Holding their nodes keeps them from
+    being overwritten in place, so the same nodes mean the same values."""
+    known = _preparations.pop(preparation, None)
+    if known is None or any(map(is_not, known[0], weights)):
+        known = weights, []
+        while len(_preparations) >= MAX_PREPARATIONS:
+            del _preparations[next(iter(_preparations))]
+        preparation.run(inputs, partial(known[1].__setitem__, slice(None)))
+    _preparations[preparation] = known
+    return known[1]
 
 
 class Replay:
@@ -111,6 +129,7 @@ class Replay:
             for storage, line in zip(self.written, self.outputs[len(values) :])
             if storage in trace.inputs
         )
+        self.steady = 0 if self.written or self.graded or self.rewritten else len(self.storages)
         self.plans: dict[object, Executable] = {}
 
     def holds(self) -> bool:
@@ -148,7 +167,10 @@ class Replay:
         for tensor in self.graded:  # as zero_grad would have: the new gradients can then take their memory
             tensor._grad = tensor._grad if id(tensor) in self.read_grads else None
         results: list[Tensor] = []
-        plan.run([node.data for node in nodes + self.constants], partial(self._commit, plan, tensors, results))
+        inputs = [node.data for node in nodes + self.constants]
+        if plan.preparation is not None:
+            inputs += _prepared(plan.preparation, nodes[: self.steady], inputs)
+        plan.run(inputs, partial(self._commit, plan, tensors, results))
         return trees.unflatten(self.structure, map(results.__getitem__, self.order))
 
     def _plan(self, layouts: tuple[Any, ...]) -> Executable:
@@ -158,7 +180,7 @@ class Replay:
             if len(self.plans) >= MAX_LAYOUTS:
                 self.plans.clear()
             lines = *[(DATA, layout) for layout in layouts], *self.lines[len(layouts) :]
-            plan = self.plans[key] = cpu.plan_for(Request(Program(lines, self.outputs), self.replacements))
+            plan = self.plans[key] = cpu.plan_for(Request(Program(lines, self.outputs), self.replacements, self.steady))
         return plan
 
     def _commit(
