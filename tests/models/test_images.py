@@ -27,6 +27,7 @@ PUBLISHED = {
     "resnet50": 25_557_032,
     "resnet101": 44_549_160,
     "resnext50_32x4d": 25_028_904,
+    "se_resnet18": 11_778_592,
     "se_resnet50": 28_088_024,
     "mobilenet_v2": 3_504_872,
 }

@@ -64,3 +64,9 @@ def test_a_ragged_batch_ignores_the_amount_and_content_of_its_padding(make):
         y = model(rushlight.tensor(x), lengths)[..., :7]
         seen.append([y, *rushlight.autograd.grad(y, list(model.parameters()), rushlight.tensor(normal(*y.shape)))])
     assert_close(*seen)
+
+
+@pytest.mark.parametrize("make", [small_resnet, lambda: small_tcn("last"), lambda: small_tcn("mean")])
+def test_lengths_may_be_a_list(make):
+    model, x = make(), rushlight.tensor(normal(3, 2, 12))
+    assert_close(model(x, [7, 1, 4]), model(x, rushlight.tensor([7, 1, 4])))

@@ -19,6 +19,7 @@ SEQUENCES = "[x[:2, 0], x[:4, 1], x[:1, 2]]"
         f"tuple({PACKED})",
         f"{PACKED}.double().data",
         "rnn.pack_padded_sequence(x, lib.tensor([4, 4, 2, 1, 1]), batch_first=True)[:]",
+        "rnn.pack_padded_sequence(x, lib.tensor([2.0, 4, 1, 3]), enforce_sorted=False)[:]",
         f"rnn.pad_packed_sequence({PACKED})",
         f"rnn.pad_packed_sequence({PACKED}, True, -1.5, total_length=7)",
         f"rnn.pad_packed_sequence({PACKED}, total_length=4)",
@@ -112,3 +113,11 @@ def test_both_refuse(call, error, library):
 def test_batch_sizes_must_fit_the_data():
     with pytest.raises(ValueError, match=r"\[1, 2\]"):
         rnn.PackedSequence(rushlight.ones(3), rushlight.tensor([1, 2]))
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, rushlight.compile], ids=["plain", "compiled"])
+def test_floating_point_lengths_must_be_whole(wrap):
+    lengths_of = wrap(lambda lengths: packed(lengths).sorted_lengths)
+    assert lengths_of(rushlight.tensor([2.0, 4, 1, 3])).tolist() == [4, 3, 2, 1]
+    with pytest.raises(ValueError, match=r"whole, not 1\.5"):
+        lengths_of(rushlight.tensor([2, 4, 1.5, 3])).tolist()

@@ -28,6 +28,7 @@ from tests.nn.twins import assert_twins, build
         ("Upsample(scale_factor=(1.1, 2), mode='bicubic')", (2, 3, 4, 5)),
         ("Upsample((3, 2), mode='area')", (2, 3, 4, 5)),
         ("UpsamplingBilinear2d(scale_factor=2)", (2, 3, 4, 5)),
+        ("ChannelShuffle(2)", (2, 6, 3, 5)),
         ("PixelShuffle(2)", (2, 8, 3, 5)),
         ("PixelUnshuffle(3)", (2, 6, 9)),
         ("Unfold((2, 3), (2, 1), 1, (1, 2))", (2, 3, 5, 6)),
@@ -36,6 +37,11 @@ from tests.nn.twins import assert_twins, build
 )
 def test_matches_pytorch(layer, shape):
     assert_twins(f"nn.{layer}", shape)
+
+
+@pytest.mark.filterwarnings("ignore:.*upsample.*deprecated")
+def test_interpolate_has_its_older_name():
+    assert_twins("lambda x: F.upsample(x, (7, 3), None, 'bilinear', True)", (2, 3, 4, 5))
 
 
 def test_padding_keeps_large_integers():
@@ -68,6 +74,7 @@ def test_results_are_tensors_of_their_own(source):
         ("interpolate(x, 2, mode='bilinear')", RuntimeError, "2 more sizes"),
         ("interpolate(x, 2, align_corners=True)", ValueError, "align_corners"),
         ("interpolate(x, 2, mode='linear', antialias=True)", NotImplementedError, "antialias"),
+        ("channel_shuffle(x, 2)", RuntimeError, "2 divides"),
         ("pixel_shuffle(x, 2)", RuntimeError, "4 divides"),
         ("fold(x, (4, 4), 1)", RuntimeError, "4 × 4 patches"),
     ],

@@ -12,8 +12,8 @@ from rushlight import nn
 from rushlight.core import Tensor, from_numpy
 from rushlight.models.decoding import Sampling, predicting
 from rushlight.models.recurrent import Reader, cleared
+from rushlight.nn.functional.checks import Lengths
 from rushlight.nn.modules.recurrent_cells import checked_count
-from rushlight.nn.utils.packed import Lengths
 
 
 class LanguageModel(Reader):

@@ -5,27 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rushlight import nn
-from rushlight.core import Tensor, arange, no_grad, where
+from rushlight.core import Tensor, arange, as_tensor, no_grad, where
 from rushlight.models.blocks import Residual, initialise
 from rushlight.nn import functional
-from rushlight.nn.functional.checks import checked_lengths, within_lengths
+from rushlight.nn.functional.checks import Lengths, checked_lengths, within_lengths
 
 READOUTS = "last", "mean", "steps"
 
 
-def masked(x: Tensor, lengths: Tensor | None) -> Tensor:
+def masked(x: Tensor, lengths: Lengths | None) -> Tensor:
     """`x` with zeros past each sequence's end."""
     return x if lengths is None else where(within_lengths(x, lengths), x, 0)
 
 
-def mean_over_time(x: Tensor, lengths: Tensor | None) -> Tensor:
-    return x.mean(-1) if lengths is None else masked(x, lengths).sum(-1) / lengths.unsqueeze(1)
+def mean_over_time(x: Tensor, lengths: Lengths | None) -> Tensor:
+    return x.mean(-1) if lengths is None else masked(x, lengths).sum(-1) / as_tensor(lengths).unsqueeze(1)
 
 
 class MaskedConv1d(nn.Conv1d):
     """A convolution that reads zeros past each sequence's end, whatever an earlier layer's bias left there."""
 
-    def forward(self, input: Tensor, lengths: Tensor | None = None) -> Tensor:
+    def forward(self, input: Tensor, lengths: Lengths | None = None) -> Tensor:
         return super().forward(masked(input, lengths))
 
 
@@ -49,9 +49,9 @@ class ConvNorm1d(nn.Module):
         self.conv = MaskedConv1d(inputs, outputs, kernel_size, stride, kernel_size // 2, bias=False)
         self.norm = nn.BatchNorm1d(outputs)
 
-    def forward(self, x: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+    def forward(self, x: Tensor, lengths: Lengths | None = None) -> tuple[Tensor, Lengths | None]:
         x = self.conv(x, lengths)
-        lengths = None if lengths is None else (lengths - 1) // self.conv.stride[0] + 1
+        lengths = None if lengths is None else (as_tensor(lengths) - 1) // self.conv.stride[0] + 1
         return self.norm(x, lengths), lengths
 
 
@@ -67,7 +67,7 @@ class BasicBlock1d(Residual):
     def last_scale(self) -> Tensor:
         return self.second.norm.weight
 
-    def forward(self, x: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+    def forward(self, x: Tensor, lengths: Lengths | None = None) -> tuple[Tensor, Lengths | None]:
         shortcut = x if self.downsample is None else self.downsample(x, lengths)[0]
         x, lengths = self.first(x, lengths)
         x, lengths = self.second(x.relu(), lengths)
@@ -98,7 +98,7 @@ class ResNet1d(nn.Module):
         self.fc = nn.Linear(channels, num_classes)
         initialise(self, self.fc, zero_init_residual)
 
-    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, lengths: Lengths | None = None) -> Tensor:
         x = self.stem(x, lengths)[0].relu()
         for block in self.blocks:
             x, lengths = block(x, lengths)
@@ -152,7 +152,7 @@ class TCN(nn.Module):
             for block in self.blocks:
                 block.last_scale().mul_(depth**-0.5)  # or every block would double the variance
 
-    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, lengths: Lengths | None = None) -> Tensor:
         x = self.blocks(self.stem(x, lengths)).relu()
         if self.readout == "steps":
             return masked(self.fc(x.mT).mT, lengths)

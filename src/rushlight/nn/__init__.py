@@ -77,6 +77,7 @@ from rushlight.nn.modules.pooling import (
 from rushlight.nn.modules.recurrent import GRU, LSTM, RNN, RNNBase
 from rushlight.nn.modules.recurrent_cells import GRUCell, LSTMCell, RNNCell, RNNCellBase
 from rushlight.nn.modules.shaping import (
+    ChannelShuffle,
     CircularPad1d,
     CircularPad2d,
     ConstantPad1d,
@@ -124,6 +125,7 @@ __all__ = [
     "BlurPool1d",
     "BlurPool2d",
     "Buffer",
+    "ChannelShuffle",
     "CircularPad1d",
     "CircularPad2d",
     "ConstantPad1d",

@@ -77,11 +77,13 @@ from rushlight.nn.functional.regression import gaussian_nll_loss, huber_loss, l1
 from rushlight.nn.functional.resizing import (
     blur_pool1d,
     blur_pool2d,
+    channel_shuffle,
     interpolate,
     max_unpool1d,
     max_unpool2d,
     pixel_shuffle,
     pixel_unshuffle,
+    upsample,
 )
 
 __all__ = [
@@ -98,6 +100,7 @@ __all__ = [
     "blur_pool1d",
     "blur_pool2d",
     "celu",
+    "channel_shuffle",
     "conv1d",
     "conv2d",
     "conv_transpose1d",
@@ -166,4 +169,5 @@ __all__ = [
     "threshold",
     "triplet_margin_loss",
     "unfold",
+    "upsample",
 ]

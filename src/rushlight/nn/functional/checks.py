@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from rushlight.core import Tensor, arange
+from collections.abc import Sequence
+
+from rushlight.core import Tensor, arange, as_tensor
 from rushlight.core.functions.arguments import expect_tensor
 from rushlight.core.tensor import record
 from rushlight.graph.dtypes import INTEGER
 from rushlight.graph.elementwise import CHECK, Failure
 from rushlight.graph.node import ShapeError
+
+Lengths = Tensor | Sequence[int]
 
 
 def checked(values: Tensor, ok: Tensor, error: type[Exception], message: str) -> Tensor:
@@ -21,15 +25,15 @@ def as_indices(values: Tensor, role: str, remedy: str = "Convert them with .long
     return values.long()
 
 
-def checked_lengths(x: Tensor, lengths: Tensor) -> Tensor:
+def checked_lengths(x: Tensor, lengths: Lengths) -> Tensor:
     """The lengths of the sequences in (batch, channels, time), as (batch, 1, 1)."""
-    lengths = as_indices(lengths, "lengths")
+    lengths = as_indices(as_tensor(lengths), "lengths")
     if x.dim() != 3 or lengths._shape != x._shape[:1]:
         raise ShapeError(f"Lengths of shape {lengths._shape} do not fit (batch, channels, time) of shape {x._shape}.")
     message = f"A length must lie between 1 and {x.shape[2]}, but got {{}}."
     return checked(lengths, (lengths > 0) & (lengths <= x.shape[2]), ValueError, message).reshape(len(x), 1, 1)
 
 
-def within_lengths(x: Tensor, lengths: Tensor) -> Tensor:
+def within_lengths(x: Tensor, lengths: Lengths) -> Tensor:
     """For (batch, channels, time): a mask (batch, 1, time) that is false on each sequence's padding."""
     return arange(x.shape[-1]) < checked_lengths(x, lengths)

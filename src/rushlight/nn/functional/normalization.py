@@ -13,7 +13,7 @@ from rushlight.core.functions.spatial.padding import pad
 from rushlight.core.functions.spatial.sizes import per_axis
 from rushlight.core.fused import fused
 from rushlight.graph.node import Shape, ShapeError
-from rushlight.nn.functional.checks import within_lengths
+from rushlight.nn.functional.checks import Lengths, within_lengths
 
 
 def _check_channels(name: str, x: Tensor, least_rank: int, *per_channel: Tensor | None) -> None:
@@ -95,7 +95,7 @@ def counted_batch_norm(
     training: bool,
     momentum: float | None,
     eps: float,
-    lengths: Tensor | None = None,
+    lengths: Lengths | None = None,
 ) -> Tensor:
     """`batch_norm` that also counts its batches. A momentum of None weights them all alike."""
     _check_channels("batch_norm", x, 2, running_mean, running_var, weight, bias)

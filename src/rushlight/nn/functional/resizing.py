@@ -108,6 +108,25 @@ def interpolate(
     return x.clone()  # repeated cells are views of one, and could not be written to
 
 
+def upsample(
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """The older name of `interpolate`."""
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleave `groups` runs of the channels of (N, C, ...), so that a grouped convolution next reads from each."""
+    (count,) = per_axis("groups", groups, 1)
+    if expect_tensor(input).dim() < 3 or input.shape[1] % count:
+        raise ShapeError(f"channel_shuffle expects (N, C, ...) where {count} divides C but got shape {input._shape}.")
+    return input.unflatten(1, (count, input.shape[1] // count)).transpose(1, 2).clone().flatten(1, 2)
+
+
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """(..., C r², H, W) → (..., C, H r, W r)."""
     (factor,) = per_axis("upscale_factor", upscale_factor, 1)

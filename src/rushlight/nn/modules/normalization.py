@@ -11,6 +11,7 @@ from rushlight.core.functions.spatial.sizes import Sizes
 from rushlight.graph.dtypes import DType, int64
 from rushlight.graph.node import ShapeError
 from rushlight.nn import functional, init
+from rushlight.nn.functional.checks import Lengths
 from rushlight.nn.functional.normalization import counted_batch_norm
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
@@ -86,7 +87,7 @@ class _Tracking(_Affine):
 
 
 class _BatchNorm(_Tracking):
-    def forward(self, input: Tensor, lengths: Tensor | None = None) -> Tensor:
+    def forward(self, input: Tensor, lengths: Lengths | None = None) -> Tensor:
         self._check_rank(input)
         running = self.running_mean, self.running_var, self.num_batches_tracked
         if self.training and not self.track_running_stats:

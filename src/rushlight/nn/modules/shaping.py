@@ -146,6 +146,19 @@ class UpsamplingBilinear2d(Upsample):
         super().__init__(size, scale_factor, "bilinear", align_corners=True)
 
 
+class ChannelShuffle(Module):
+    """Interleaves `groups` runs of the channels of (N, C, ...) (Zhang et al., 2018)."""
+
+    _shown = ("groups",)
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = groups
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.channel_shuffle(input, self.groups)
+
+
 class PixelShuffle(Module):
     """(..., C r², H, W) → (..., C, H r, W r)."""
 

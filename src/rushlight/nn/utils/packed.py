@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -14,9 +14,7 @@ from rushlight.core.functions.arguments import expect_tensor
 from rushlight.core.trace import is_tracing
 from rushlight.graph.dtypes import float32, float64, int64
 from rushlight.graph.node import ShapeError
-from rushlight.nn.functional.checks import as_indices, checked
-
-Lengths = Tensor | Sequence[int]
+from rushlight.nn.functional.checks import Lengths, as_indices, checked
 
 
 def insist(values: Tensor, ok: Callable[[Any], Any], error: type[Exception], message: str) -> Tensor:

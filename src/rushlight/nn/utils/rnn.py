@@ -7,13 +7,13 @@ from functools import reduce
 
 import numpy as np
 
-from rushlight.core import Tensor, cat, from_numpy, promote_types, stack
+from rushlight.core import Tensor, as_tensor, cat, from_numpy, promote_types, stack
 from rushlight.core.functions.arguments import expect_tensor
 from rushlight.core.trace import is_tracing, require
 from rushlight.graph.node import ShapeError
+from rushlight.nn.functional.checks import Lengths
 from rushlight.nn.utils.packed import (
     Held,
-    Lengths,
     PackedSequence,
     insist,
     invert_permutation,
@@ -42,6 +42,15 @@ def _stretched(x: Tensor, steps: int, value: float, side: str = "right") -> Tens
     return cat([x, padding] if side == "right" else [padding, x])
 
 
+def _whole(lengths: Lengths) -> Tensor:
+    """PyTorch's scripts pack by the sum of a floating-point mask."""
+    vector = as_tensor(lengths)
+    if not vector.dtype.is_floating_point:
+        return vector
+    checked = insist(vector.detach(), lambda each: each.round() == each, ShapeError, "A length must be whole, not {}.")
+    return checked.long().where(vector.round() == vector, 1)  # a refused length reads as 0, which a later check blames
+
+
 def pack_padded_sequence(
     input: Tensor, lengths: Lengths, batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
@@ -50,13 +59,13 @@ def pack_padded_sequence(
         raise ShapeError(f"Packing needs at least one sequence and one time step, but got shape {input._shape}.")
     rows = input.transpose(0, 1) if batch_first else input
     if enforce_sorted:
-        vector = valid_lengths(lengths, rows._shape[1], len(rows))
+        vector = valid_lengths(_whole(lengths), rows._shape[1], len(rows))
         message = "The lengths must be in descending order. Sort the batch, or pass enforce_sorted=False."
         earlier = [0, *range(len(vector) - 1)]
         vector = insist(vector, lambda each: each[earlier] >= each, RuntimeError, message)
         packed = Held(rows.clone(), vector.clone()).packed()
     else:
-        packed = sorted_by_length(rows, lengths)
+        packed = sorted_by_length(rows, _whole(lengths))
     if is_tracing() and not isinstance(lengths, Tensor) and all(isinstance(length, int) for length in lengths):
         return packed._held._replace(rows=packed.sorted_rows[: max(lengths)]).packed()  # the longest is known
     return packed
