@@ -1,0 +1,1 @@
+"""Time series: archives of labelled sequences, sensor logs, their clocks, and windows over their readings."""
