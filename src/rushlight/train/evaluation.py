@@ -41,7 +41,7 @@ class Evaluator:
         self.objective = objective
         self.source = windowed(source, objective.carrier)
         self.sums = Sums(objective.metrics)
-        self.step: Callable[[Any], None] = compiled(self._step) if compile else self._step
+        self.step: Callable[[Any], None] = objective.compiled(self._step) if compile else self._step
 
     def _step(self, ticket: Any) -> None:
         self.sums.add(self.objective(self.source.fetch(ticket)))

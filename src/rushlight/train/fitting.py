@@ -10,7 +10,7 @@ from rushlight.core import manual_seed, zeros
 from rushlight.data import TensorDataset
 from rushlight.data.arguments import whole_number
 from rushlight.data.samplers import batch_count
-from rushlight.nn import Module
+from rushlight.nn import Module, ModuleList
 from rushlight.optim import AdamW, Optimizer
 from rushlight.train.best import Best
 from rushlight.train.callbacks import Callback, as_callback
@@ -66,7 +66,7 @@ def fit(
     Args:
         loss: Returns the batch's mean, its unreduced terms, or a pair `(total, weight)`.
         train, val: A tuple of tensors or arrays such as `(x, y)`, a Dataset, a DataLoader, or a list of batches.
-        optimizer: By default AdamW over the parameters that require gradients.
+        optimizer: By default AdamW over the parameters that require gradients, the loss's included.
         epochs: The total, which includes those that a resumed run has already done.
         batch_size, val_batch_size, shuffle: 64, the same, and True, for data that are not yet in batches.
         scheduler, schedule_every: A learning-rate scheduler, and whether it advances every "step" or "epoch".
@@ -111,7 +111,7 @@ def fit(
             val_batch_size = source.batch_size or DEFAULT_BATCH_SIZE
         evaluator = Evaluator(objective, source_of(val, "val", model, val_batch_size), compile)
     if optimizer is None:
-        optimizer = AdamW([parameter for parameter in model.parameters() if parameter.requires_grad])
+        optimizer = AdamW([each for each in ModuleList(objective.modules).parameters() if each.requires_grad])
     run = Run(
         Stepper(objective, source, optimizer, weighted, accumulate, clip_norm, clip_value, compile),
         evaluator,

@@ -14,6 +14,7 @@ from rushlight.graph.node import ShapeError
 from rushlight.nn import Module
 from rushlight.nn.loss_calls import loss_calls
 from rushlight.train.metrics import Loss, Measured, Metric, measured
+from rushlight.train.python_state import is_users, values_within_reach
 from rushlight.train.randomness import noticing_global_draws
 from rushlight.train.sources import examples_in
 from rushlight.train.windows import Carrier
@@ -53,12 +54,13 @@ def plain_module(model: Any) -> Module:
     return module
 
 
-def compiled(step: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(step: Callable[..., Any]) -> Compiled:
     """`compile(step)`, whose refusals say how to do without it."""
 
     def traced(*args: Any) -> Any:
         try:
-            return step(*args)
+            with noticing_global_draws():
+                return step(*args)
         except RuntimeError as error:
             if "inside a compiled function" in str(error):
                 error.add_note("The model, loss and metrics are compiled. Pass compile=False to run them as Python.")
@@ -79,6 +81,22 @@ class Objective:
         self.metrics = metrics
         self.transform = pipeline(transform)
         self.modules = [model, self.transform, *([loss] if isinstance(loss, Module) else [])]
+        self._steps: dict[Callable[..., Any], Compiled] = {}
+        own = [module for root in self.modules for module in root.modules() if is_users(type(module))]
+        self._code = [loss, *metrics.values(), *self.transform.modules(), *own]
+
+    def compiled(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        """A compiled step that calls this objective."""
+        self._steps[step] = compiled(step)
+        return lambda *args: self._steps[step](*args)
+
+    @contextmanager
+    def following_changes(self) -> Iterator[None]:
+        """Trace again if the block changes a number that the code reads, such as the weight of a term in the loss."""
+        before = values_within_reach(self._code)
+        yield
+        if values_within_reach(self._code) != before:
+            self._steps = {step: compiled(step) for step in self._steps}
 
     def __call__(self, batch: Sequence[Any], weighted: bool = False) -> dict[str, Measured]:
         """The loss and each metric. With `weighted`, the batch ends in a factor for each example's loss."""
@@ -91,8 +109,7 @@ class Objective:
                 "A batch has one number as its target. Is this a list of examples? Wrap it in a DataLoader."
             )
         if self.transform.transforms:
-            with noticing_global_draws():
-                first, target = (self.transform(first), None) if target is None else self.transform(first, target)
+            first, target = (self.transform(first), None) if target is None else self.transform(first, target)
         output, examples = (self.carrier or self.model)(first, *others), examples_in(batch)
         with loss_calls() as calls:
             loss = measured("The loss", self.loss(output, target), calls, examples)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from time import monotonic
 from typing import Any
 
@@ -17,6 +17,7 @@ from rushlight.train.interrupts import Interrupts
 from rushlight.train.non_finite import NonFiniteError
 from rushlight.train.objective import in_mode
 from rushlight.train.progress import Reporter
+from rushlight.train.python_state import is_users
 from rushlight.train.randomness import random_state, set_random_state
 from rushlight.train.schedule import Schedule
 from rushlight.train.stepping import Stepper
@@ -46,6 +47,7 @@ class Run:
         self.step = 0  # optimizer steps in all
         self._stepper, self._source, self._evaluator = stepper, stepper.source, evaluator
         self._schedule, self._best, self._callbacks = schedule, best, callbacks
+        self._steps_are_watched = any(is_users(each.on_step) for each in callbacks)
         self._reporter, self._folder = reporter, folder
         self._interrupts = Interrupts(deferring=folder is not None)
         self._generators = self._source.generators()
@@ -120,8 +122,9 @@ class Run:
     def _after_step(self) -> None:
         self.step += 1
         self._schedule.after_step()
-        for callback in self._callbacks:
-            callback.on_step(self)
+        with self._stepper.objective.following_changes() if self._steps_are_watched else nullcontext():
+            for callback in self._callbacks:
+                callback.on_step(self)
         if self._folder is not None:
             self._heed_signal()
             if self._folder.every and self.step % self._folder.every == 0:
@@ -155,8 +158,9 @@ class Run:
         record |= self.means() | {f"val_{name}": value for name, value in validation.items()}
         record["seconds"] = monotonic() - self._began
         self.epoch += 1
-        for callback in self._callbacks:
-            callback.on_epoch(self, record)
+        with self._stepper.objective.following_changes():
+            for callback in self._callbacks:
+                callback.on_epoch(self, record)
         record = plain(record)
         self._schedule.after_epoch(self._best.judge(record))
         self.history.append(record)

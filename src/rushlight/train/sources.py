@@ -127,6 +127,8 @@ def source_of(
             )
         if isinstance(data, tuple) and not all(isinstance(batch, tuple | list | Mapping) for batch in data):
             raise TypeError(f"Every field of {role} must be a tensor or array, not {[type(f).__name__ for f in data]}.")
+        if isinstance(data, tuple) and data and isinstance(data[-1], list) and all(map(np.isscalar, data[-1])):
+            raise TypeError(f"{role} holds Python lists. Convert each with rushlight.tensor() or numpy.array().")
         if batch_size is not None or shuffle:
             raise ValueError(
                 f"{role} is already in batches, as any loader or list is taken to be, so it takes no batch_size or "

@@ -16,10 +16,10 @@ from rushlight.data.arguments import positive_number, whole_number
 from rushlight.graph.dtypes import float64
 from rushlight.nn import BatchNorm1d, BatchNorm2d
 from rushlight.nn.utils import clip_grad_norm_, clip_grad_value_
-from rushlight.optim import Optimizer
+from rushlight.optim import LBFGS, Optimizer
 from rushlight.train.metrics import Measured, Sums, divisor
 from rushlight.train.non_finite import NonFiniteError, buffers_restored, origin
-from rushlight.train.objective import Objective, compiled, in_mode
+from rushlight.train.objective import Objective, in_mode
 from rushlight.train.randomness import random_state_kept
 from rushlight.train.sources import Source
 
@@ -40,6 +40,8 @@ class Stepper:
     ) -> None:
         if not hasattr(optimizer, "param_groups"):
             raise TypeError(f"optimizer must be an optimizer such as optim.SGD(model.parameters()), not {optimizer!r}.")
+        if isinstance(optimizer, LBFGS):
+            raise TypeError("fit takes one gradient for each step, and LBFGS needs several. Call its step(closure).")
         self.objective = objective
         self.source = source
         self.optimizer = optimizer
@@ -97,7 +99,7 @@ class Stepper:
         return self.objective(batch, self.weighted)["loss"].mean()
 
     def _prepared(self, function: Callable[..., None], compile: bool) -> Callable[..., None]:
-        fast = compiled(function)
+        fast = self.objective.compiled(function)
 
         def compiled_call(*args: Any) -> None:
             with transaction():  # a step that cannot be replayed leaves its writes pending, like plain code
@@ -121,7 +123,8 @@ class Stepper:
 
     def _zero_grad(self) -> None:
         self.optimizer.zero_grad()
-        self.objective.model.zero_grad()  # which may have parameters that the optimizer leaves alone
+        for module in self.objective.modules:  # which may have parameters that the optimizer leaves alone
+            module.zero_grad()
 
     def _backward(self, ticket: Any, first: bool, scalar: Callable[[Measured], Tensor]) -> Measured:
         if first:
