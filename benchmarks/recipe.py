@@ -27,15 +27,16 @@ from harness import (
 )
 
 import rushlight
-from rushlight.tasks import image_data
-from rushlight.tasks.image import train_images
-from rushlight.tasks.image_model import DEFAULT_MODEL, build_network, default_architecture, default_recipe
+from rushlight.tasks import train
+from rushlight.tasks.image import ImageTask
+from rushlight.tasks.options import Options
+from rushlight.tasks.training import prepared
 
 
 def train_ours(setup, folder, epochs):
     with tempfile.TemporaryDirectory() as scratch:
         start = time.perf_counter()
-        run = train_images(folder, Path(scratch) / "run", epochs=epochs, progress=False)
+        run = train(folder, Path(scratch) / "run", epochs=epochs, progress=False)
         return time.perf_counter() - start, run.evaluate()["accuracy"]
 
 
@@ -58,22 +59,19 @@ class TorchRun:
 
     def __init__(self, setup, folder, epochs):
         torch = self.torch = library()
-        splits = image_data.read_splits(folder)
-        count, *shape = splits["train"].images.shape
-        recipe = default_recipe(count, shape)
+        task, splits = prepared(ImageTask, folder, Options())
+        architecture = task.architecture(splits["train"], None)
+        shape, recipe = task.shape, task.recipe(splits["train"], architecture)
         self.setup, self.recipe = setup, replace(recipe, epochs=epochs or recipe.epochs)
-        splits = image_data.completed(splits, recipe.val_fraction, recipe.seed)
-        classes, scaling = np.unique(splits["train"].labels), image_data.scaling(splits["train"].images)
-        self.mean, self.std = (torch.tensor(scaling[name])[:, None, None] for name in ("mean", "std"))
-        self.images = {name: torch.tensor(split.images) for name, split in splits.items()}
-        self.labels = {name: torch.tensor(np.searchsorted(classes, split.labels)) for name, split in splits.items()}
+        self.mean, self.std = (torch.tensor(task.preparation[name])[:, None, None] for name in ("mean", "std"))
+        self.images = {name: torch.tensor(split.inputs["pixels"]) for name, split in splits.items()}
+        self.labels = {name: torch.tensor(task.encoded_targets(split)) for name, split in splits.items()}
         margins = [(0, 0), (0, 0), *[(recipe.shift, recipe.shift)] * 2]
-        padded = torch.from_numpy(np.pad(splits["train"].images, margins, "edge"))
+        padded = torch.from_numpy(np.pad(splits["train"].inputs["pixels"], margins, "edge"))
         self.crops = padded.unfold(2, shape[1], 1).unfold(3, shape[2], 1)  # a view of every shift of every image
 
         torch.manual_seed(recipe.seed)
-        network = build_network(shape, len(classes), **default_architecture(DEFAULT_MODEL, shape))
-        self.model = setup.arranged(twin(network))
+        self.model = setup.arranged(twin(task.network(architecture)))
         groups = [
             {"params": [p for p in self.model.parameters() if (p.ndim > 1) == decayed], "weight_decay": decay}
             for decayed, decay in ((True, recipe.weight_decay), (False, 0.0))

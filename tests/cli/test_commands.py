@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import re
@@ -14,7 +15,9 @@ import rushlight
 from rushlight.cli.commands import app
 from rushlight.data.idx import find_idx
 from rushlight.tasks import demo
+from rushlight.tasks.options import KINDS, option
 from tests.tasks.images import at_step, banded, contents, press_ctrl_c, write_folder, write_split
+from tests.tasks.rows import write_rows
 
 TRAIN = "train data --out run --model mlp --epochs 3"
 
@@ -37,22 +40,61 @@ def beside_data(tmp_path, monkeypatch):
 def test_results_and_progress_go_to_different_streams():
     trained = command(TRAIN)
     assert trained.exit_code == 0
-    assert re.search(r"^validation accuracy +1\.0000$", trained.stdout, re.M)
+    assert re.search(r"^validation accuracy +1\.0000  \(95% interval 0\.8389 to 1\.0000\)$", trained.stdout, re.M)
     assert "epoch" not in trained.stdout
     assert "100 training, 20 validation, 33 test\n" in trained.stderr
     assert "epoch 3/3" in trained.stderr
     scores = rushlight.load_run("run").evaluate()
-    assert list(scores) == ["examples", "loss", "accuracy"]
+    assert list(scores) == ["examples", "loss", "loss_interval", "accuracy", "accuracy_interval", "baseline_accuracy"]
     assert json.loads(command("evaluate run --json").stdout) == scores
     assert json.loads(command("evaluate run data --json").stdout) == scores
     shown = command("evaluate run --quiet")
-    assert (shown.stdout, shown.stderr) == (f"examples  33\nloss      {scores['loss']:.4f}\naccuracy  1.0000\n", "")
+    assert re.fullmatch(r"examples +33\nloss .*\naccuracy +1.0000 .*\nbaseline accuracy +0.3333\n", shown.stdout)
+    assert shown.stderr == ""
+
+
+def test_predictions_are_csv_in_the_order_and_spelling_of_the_input():
+    write_rows("rows.csv", labels=("-1", "=猫"))
+    trained = command("train rows.csv --target 3 --out run --epochs 20")
+    assert "task    table (inferred)" in trained.stderr
+    Path("new.csv").write_text("y;extra;x\n2,5;a;2,5\n-2,5;b;-2,5\n1,5;c;2,5\n")
+    result = process("predict run new.csv --decimal ,", PYTHONIOENCODING="cp1252")
+    header, *rows = csv.reader(result.stdout.splitlines())
+    assert header == ["prediction", "probability_-1", "probability_=猫"]
+    assert [row[0] for row in rows] == ["'=猫", "-1", "'=猫"]
+    assert [float(row[1]) + float(row[2]) for row in rows] == pytest.approx([1, 1, 1])
+
+
+def test_compare_prints_the_best_run_first():
+    write_rows("rows.csv")
+    for name, rate in (("poor", 1e-9), ("good", 0.02)):
+        command(f"train rows.csv --target label --out {name} --epochs 2 --lr {rate}")
+    assert re.fullmatch(r"rank .*validation accuracy.*\n1 +good .*\n2 +poor .*\n", command("compare poor good").stdout)
+    assert [entry["run"] for entry in json.loads(command("compare poor good --json").stdout)] == ["good", "poor"]
+
+
+def test_generate_repeats_itself_only_with_a_seed():
+    Path("book.txt").write_text("the quick brown fox jumps over the lazy dog\n" * 60)
+    assert command("train book.txt --out run --epochs 1").exit_code == 0
+    texts = [command(f"generate run --prompt the --length 40 {seed}").stdout for seed in ("--seed 1", "--seed 1", "")]
+    assert texts[0].startswith("the")
+    assert texts[0] == texts[1] != texts[2]
+    assert "--top-p must be" in command("generate run --top-p 2").stderr
+
+
+def test_every_option_is_in_the_help_and_the_manual():
+    manual = "".join(page.read_text("utf-8") for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    shown = process("train --help", COLUMNS="200").stdout
+    assert [flag for flag in map(option, KINDS) if flag not in shown or flag not in manual] == []
 
 
 def test_every_option_reaches_the_run():
     recipe = {
         "seed": 5,
-        "val_fraction": 0.2,
+        "optimizer": "adam",
+        "clip_norm": 2.0,
+        "patience": 4,
+        "minutes": 9.0,
         "batch_size": 24,
         "lr": 0.002,
         "weight_decay": 0.01,
@@ -61,7 +103,7 @@ def test_every_option_reaches_the_run():
     }
     options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in recipe.items())
     assert command(f"{TRAIN} {options} --flip --quiet").stderr == ""
-    assert rushlight.load_run("run").description["recipe"] == recipe | {"epochs": 3, "flip": True}
+    assert rushlight.load_run("run").description["recipe"] == recipe | {"epochs": 3, "flip": True, "warmup": 0.3}
 
 
 def test_ctrl_c_then_resume_in_a_new_process_equals_an_unbroken_run(monkeypatch):
@@ -94,6 +136,10 @@ def test_a_run_is_overwritten_only_when_asked():
         ("train data --out data/t10k-labels-idx1-ubyte.gz/run", "t10k-labels-idx1-ubyte.gz"),
         ("train data --out run --epochs -1", "--epochs must be"),
         ("train data --out run --model mlp --lr 1e30 --quiet", "not finite.*lower --lr"),
+        ("train data --out run --window 3", "task image has no use for --window"),
+        ("train data --out run --model net.py:build", "net.py does not exist"),
+        ("predict data data", "data is not a run folder"),
+        ("compare data", "data is not a run folder"),
         ("evaluate nowhere", "nowhere does not exist"),
         ("evaluate data", "data is not a run folder"),
         ("demo --out data", "is not a run"),
@@ -134,6 +180,6 @@ def test_the_sample_is_balanced_and_its_splits_share_no_image():
 def test_the_demo_passes_80_percent_and_leaves_an_earlier_one_alone():
     Path("runs/demo").mkdir(parents=True)
     result = command("demo")
-    assert float(re.search(r"^test accuracy +(\S+)$", result.stdout, re.M)[1]) > 0.8
+    assert float(re.search(r"^test accuracy +(\S+) ", result.stdout, re.M)[1]) > 0.8
     assert rushlight.load_run("runs/demo-2").description["data"]["examples"]["test"] == 500
     assert contents(Path("runs/demo")) == {}

@@ -2,8 +2,9 @@ import shutil
 
 import pytest
 
-from rushlight.tasks import train_images
+from rushlight.tasks import train
 from tests.tasks.images import write_folder
+from tests.tasks.rows import write_rows
 
 
 @pytest.fixture(scope="session")
@@ -14,9 +15,14 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(data, tmp_path_factory):
     """A run of the default model, for tests that only read it."""
-    return train_images(data, tmp_path_factory.mktemp("trained"), epochs=8, progress=False)
+    return train(data, tmp_path_factory.mktemp("trained"), epochs=8, progress=False)
 
 
 @pytest.fixture
 def copied(trained, tmp_path):
     return shutil.copytree(trained.path, tmp_path / "copy")
+
+
+@pytest.fixture
+def rows(tmp_path):
+    return write_rows(tmp_path / "rows.csv")

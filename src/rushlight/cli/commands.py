@@ -1,16 +1,21 @@
-"""The commands and their options. Each imports the library as it runs, so that --help answers at once."""
+"""The commands and their options."""
 
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Collection
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from rushlight import __version__
-from rushlight.cli.output import reported, show, use_utf8
-
-if TYPE_CHECKING:
-    from rushlight.tasks import ImageRun
+from rushlight import __version__, tasks
+from rushlight.cli.output import reported, show, show_json, show_ranking, use_utf8
+from rushlight.tasks.options import GENERATION, KINDS, READING_OPTIONS, Kind, Options, option
+from rushlight.tasks.written import write_csv
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,11 +24,35 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+Command = Callable[..., None]
+Run = Annotated[Path, Argument(metavar="RUN", help="A folder that train or demo wrote.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Trust = Annotated[bool, Option("--trust-code", help="Run the model.py in RUN, if it was trained with its own model.")]
 
 
-def _setting(text: str, *names: str, metavar: str | None = None) -> typer.models.OptionInfo:
-    return Option(*names, help=text, metavar=metavar, rich_help_panel="Recipe (chosen from the data unless given)")
+def _parameter(name: str, kind: Kind, help: str, panel: str | None = None) -> inspect.Parameter:
+    flag = option(name) + (f"/{option(f'no_{name}')}" if kind.type is bool else "")
+    declared = Option(flag, help=help, metavar=kind.metavar, rich_help_panel=panel, show_default=False)
+    taken: Any = list[str] if kind.type is list else kind.type
+    annotation = Annotated[taken | None, declared]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _options(names: Collection[str]) -> list[inspect.Parameter]:
+    return [_parameter(each.name, **each.metadata) for each in fields(Options) if each.name in names]
+
+
+def _command(parameters: list[inspect.Parameter]) -> Callable[[Command], Command]:
+    """A command whose `**keywords` are these options, so that each is declared once for Python and the shell."""
+
+    def register(function: Any) -> Command:
+        *own, _ = inspect.signature(function, eval_str=True).parameters.values()
+        function.__signature__ = inspect.Signature([*own, *parameters])
+        function.__annotations__ = {each.name: each.annotation for each in (*own, *parameters)}
+        return app.command()(function)
+
+    return register
 
 
 def _print_version(asked: bool) -> None:
@@ -33,20 +62,20 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _program(
     version: Annotated[bool, Option("--version", help="Show the version.", callback=_print_version)] = False,
 ) -> None:
     """Deep learning on the computer you have. Start with `rushlight demo`."""
 
 
-def _trained(run: "ImageRun") -> dict[str, object]:
+def _prefixed(split: str, scores: dict[str, Any]) -> dict[str, Any]:
+    return {f"{split} {name}": value for name, value in scores.items()}
+
+
+def _trained(run: tasks.TrainedRun) -> dict[str, Any]:
     result = run.description["result"]
-    return {
-        "run": run.path,
-        "training time": f"{result['seconds']:.1f} s",
-        "validation loss": result["val_loss"],
-        "validation accuracy": result["val_accuracy"],
-    }
+    done = {"run": run.path, "training time": f"{result['seconds']:.1f} s"}
+    return done | _prefixed("validation", result["validation"] or {})
 
 
 @app.command()
@@ -57,73 +86,77 @@ def demo(
     quiet: Quiet = False,
 ) -> None:
     """Train and test on a built-in sample of 3,000 Fashion-MNIST images."""
-    from rushlight.tasks import run_demo
-
     with reported():
-        run = run_demo(out, progress=not quiet)
+        run = tasks.run_demo(out, progress=not quiet)
         scores = run.evaluate(progress=not quiet)
-    show(_trained(run) | {f"test {name}": value for name, value in scores.items()})
+    show(_trained(run) | _prefixed("test", scores))
 
 
-@app.command()
+@_command(_options(KINDS))
 def train(
-    data: Annotated[Path, Argument(metavar="DATA", help="A folder of IDX files, as MNIST comes in.")],
+    data: Annotated[Path, Argument(metavar="DATA", help="Images, a table, sensor logs or text: a file or a folder.")],
     out: Annotated[Path, Option(metavar="RUN", help="The folder to write.")],
     resume: Annotated[bool, Option("--resume", help="Continue the run in RUN from where it stopped.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in RUN.")] = False,
     quiet: Quiet = False,
-    model: Annotated[str | None, _setting("cnn (the default), mlp, lenet5, resnet20, ...", metavar="NAME")] = None,
-    epochs: Annotated[int | None, _setting("Passes over the training split.")] = None,
-    seed: Annotated[int | None, _setting("Seeds the validation split, the weights and the order.")] = None,
-    batch_size: Annotated[int | None, _setting("Images in each step.")] = None,
-    lr: Annotated[float | None, _setting("The peak learning rate.")] = None,
-    weight_decay: Annotated[float | None, _setting("AdamW's decay.")] = None,
-    label_smoothing: Annotated[float | None, _setting("The share of each target spread over all classes.")] = None,
-    val_fraction: Annotated[float | None, _setting("The share of the images held out for validation.")] = None,
-    shift: Annotated[int | None, _setting("Move training images by up to this many pixels.")] = None,
-    flip: Annotated[bool | None, _setting("Mirror training images at random.", "--flip/--no-flip")] = None,
+    **options: Any,
 ) -> None:
-    """Train an image classifier, and save it in a run folder."""
-    from rushlight.tasks import train_images
-
+    """Train a model on your files, and save it in a run folder."""
     with reported(interrupted="Interrupted. To go on, repeat the command with --resume."):
-        run = train_images(
-            data,
-            out,
-            model=model,
-            resume=resume,
-            overwrite=overwrite,
-            progress=not quiet,
-            epochs=epochs,
-            seed=seed,
-            batch_size=batch_size,
-            lr=lr,
-            weight_decay=weight_decay,
-            label_smoothing=label_smoothing,
-            val_fraction=val_fraction,
-            shift=shift,
-            flip=flip,
-        )
+        run = tasks.train(data, out, resume=resume, overwrite=overwrite, progress=not quiet, **options)
     show(_trained(run))
 
 
-@app.command()
+@_command(_options(READING_OPTIONS))
 def evaluate(
-    run: Annotated[Path, Argument(metavar="RUN", help="A folder that train or demo wrote.")],
-    data: Annotated[Path | None, Argument(metavar="[DATA]", help="IDX files; by default the run's test split.")] = None,
-    json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    run: Run,
+    data: Annotated[Path | None, Argument(metavar="[DATA]", help="By default the run's test split.")] = None,
+    json: Json = False,
+    trust_code: Trust = False,
     quiet: Quiet = False,
+    **reading: Any,
 ) -> None:
-    """Score a run: the number of examples, the loss and the accuracy."""
-    from rushlight.tasks import load_run
-    from rushlight.train.history import json_lines
-
+    """Score a run, with 95% confidence intervals and a trivial baseline."""
     with reported():
-        scores = load_run(run).evaluate(data, progress=not quiet)
-    if json:
-        print(json_lines([scores]), end="")
-    else:
-        show(scores)
+        scores = tasks.load_run(run, trust_code=trust_code).evaluate(data, progress=not quiet, **reading)
+    (show_json if json else show)(scores)
+
+
+@_command(_options(READING_OPTIONS))
+def predict(
+    run: Run,
+    data: Annotated[Path, Argument(metavar="DATA", help="New data, which need no target.")],
+    trust_code: Trust = False,
+    quiet: Quiet = False,
+    **reading: Any,
+) -> None:
+    """Write predictions as CSV on standard output, in the order of the input."""
+    with reported():
+        columns = tasks.load_run(run, trust_code=trust_code).predictions(data, progress=not quiet, **reading)
+    write_csv(columns, sys.stdout)
+
+
+@_command([_parameter(name, *declared) for name, declared in GENERATION.items()])
+def generate(
+    run: Run,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="The text to continue, or to translate.")] = None,
+    trust_code: Trust = False,
+    **settings: Any,
+) -> None:
+    """Write text with a run of the task language or seq2seq."""
+    with reported():
+        text = tasks.load_run(run, trust_code=trust_code).generate(prompt, **settings)
+    print(text)
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Finished runs of one task.")], json: Json = False
+) -> None:
+    """Rank runs by their validation scores. No test split is looked at."""
+    with reported():
+        ranking = tasks.compare(runs)
+    (show_json if json else show_ranking)(ranking)
 
 
 def main() -> None:

@@ -5,11 +5,16 @@ from __future__ import annotations
 import io
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
+
+from rushlight.backends.cpu import get_num_threads
+from rushlight.data.errors import DataError
+from rushlight.train import CheckpointError, NonFiniteError
+from rushlight.train.history import json_lines
 
 INTERRUPTED = 130  # as a shell reports Ctrl-C
 
@@ -21,11 +26,46 @@ def use_utf8() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
-def show(values: Mapping[str, object]) -> None:
-    """One name and value on each line."""
-    width = max(map(len, values))
+def _number(value: object) -> str:
+    if not isinstance(value, float):
+        return "-" if value is None else str(value)
+    return f"{value:.4f}" if value == 0 or 0.01 <= abs(value) < 1000 else f"{value:.6g}"
+
+
+def _interval(bounds: Sequence[float] | None) -> str:
+    return "-" if bounds is None else f"{_number(bounds[0])} to {_number(bounds[1])}"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+
+
+def show(values: Mapping[str, Any]) -> None:
+    """One name and value on each line, with its interval if it has one."""
+    rows = []
     for name, value in values.items():
-        print(f"{name:{width}}  {value:.4f}" if isinstance(value, float) else f"{name:{width}}  {value}")
+        if not name.endswith("_interval"):
+            bounds = values.get(f"{name}_interval")
+            interval = f"  (95% interval {_interval(bounds)})" if bounds else ""
+            rows.append([name.replace("_", " "), _number(value) + interval])
+    _aligned(rows)
+
+
+def show_json(value: Any) -> None:
+    print(json_lines([value]), end="")
+
+
+def show_ranking(entries: Sequence[Mapping[str, Any]]) -> None:
+    rows = [["rank", "run", "model", f"validation {entries[0]['metric']}", "95% interval", "loss", "seconds"]]
+    for rank, entry in enumerate(entries, 1):
+        scores = _number(entry["value"]), _interval(entry["interval"]), _number(entry["loss"])
+        rows.append([str(rank), entry["run"], entry["model"], *scores, f"{entry['seconds']:.1f}"])
+    _aligned(rows)
+    bounds = entries[0]["interval"]
+    if close := [entry["run"] for entry in entries[1:] if bounds and bounds[0] <= entry["value"] <= bounds[1]]:
+        print(f"Within the best run's interval, so perhaps no worse: {', '.join(close)}.", file=sys.stderr)
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
@@ -40,11 +80,6 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 @contextmanager
 def reported(interrupted: str = "Interrupted.") -> Iterator[None]:
     """End with a message where the input or the machine is at fault. A fault of Rushlight's keeps its traceback."""
-    from rushlight.backends.cpu import get_num_threads
-    from rushlight.data.idx import IdxError
-    from rushlight.tasks import TaskError
-    from rushlight.train import CheckpointError, NonFiniteError
-
     try:
         get_num_threads()  # reads RUSHLIGHT_THREADS, which would otherwise fail in the middle of something else
     except ValueError as error:
@@ -53,12 +88,12 @@ def reported(interrupted: str = "Interrupted.") -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             yield
-    except (TaskError, IdxError, CheckpointError) as error:
+    except (DataError, CheckpointError) as error:
         _fail(f"Error: {error}")
     except NonFiniteError as error:
         _fail(f"Error: {error} Start again with a lower --lr, and --overwrite.")
     except MemoryError as error:
-        _fail(f"Error: {str(error) or 'Out of memory.'} Use a smaller --batch-size or fewer images.")
+        _fail(f"Error: {str(error) or 'Out of memory.'} Use a smaller --batch-size or less data.")
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
         _fail(" ".join(["Error:", cause, *getattr(error, "__notes__", ())]))

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from rushlight.core.serialization import UnreadableFile, load, save, write_atomically
+from rushlight.data.errors import DataError
+from rushlight.tasks.messages import TaskError
 from rushlight.train.checkpoint import CHECKPOINT_FILE, HISTORY_FILE
 
 FORMAT = "rushlight-run"
@@ -17,14 +19,13 @@ VERSION = 1
 DESCRIPTION_FILE = "run.json"
 WEIGHTS_FILE = "model.safetensors"
 TEST_FILE = "test.safetensors"
+TEST_PART = "test-{}.safetensors"
+CODE_FILE = "model.py"
+LOOKS_FILE = "looks.json"
 LOCK_FILE = ".lock"
 
 Description = dict[str, Any]
 Location = str | PathLike[str]
-
-
-class TaskError(ValueError):
-    """The data, the options or the run folder cannot be used. The message names the cause."""
 
 
 class RunFolder:
@@ -54,6 +55,12 @@ class RunFolder:
             )
         return description
 
+    def finished(self) -> Description:
+        description = self.description()
+        if not description.get("result"):
+            raise TaskError(f"{self.path} holds an unfinished run. Finish it: repeat its train command with --resume.")
+        return description
+
     def arrays(self, name: str) -> Any:
         try:
             return load(self.path / name)
@@ -67,7 +74,7 @@ class RunFolder:
         """Report what goes wrong in the block as damage to one of the run's files."""
         try:
             yield
-        except TaskError:
+        except DataError:
             raise
         except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
             cause = f"it has no entry {error}." if isinstance(error, KeyError) else error
@@ -104,19 +111,29 @@ class RunFolder:
         with held:
             if self.earlier(earlier is not None, overwrite) != earlier:
                 raise TaskError(f"Another training changed {self.path} while the data were being read.")
+            if description["code"] and (self.path / CODE_FILE).exists() and not self._copied_code():
+                raise TaskError(f"{self.path / CODE_FILE} is in the way of the run's copy of the model. Move it.")
             if earlier is None:
-                for name in (CHECKPOINT_FILE, HISTORY_FILE, WEIGHTS_FILE, TEST_FILE):
+                for name in (CHECKPOINT_FILE, HISTORY_FILE, WEIGHTS_FILE, TEST_FILE, *self._copied_code()):
                     (self.path / name).unlink(missing_ok=True)
+                for part in self.test_parts():
+                    part.unlink()
                 self._describe(description)
             yield
 
-    def finish(self, description: Description, weights: dict[str, Any], test: dict[str, Any]) -> None:
-        """The test split is copied in, so that the run can be scored wherever it or its data are moved."""
+    def test_parts(self) -> list[Path]:
+        return list(self.path.glob(TEST_PART.format("[0-9]*")))
+
+    def _copied_code(self) -> list[str]:
+        """A model.py that the run did not put there is the user's own."""
+        return [CODE_FILE] if self.file.exists() and self.description().get("code") else []
+
+    def finish(self, description: Description, weights: dict[str, Any]) -> None:
         save(weights, self.path / WEIGHTS_FILE)
-        save(test, self.path / TEST_FILE)
         self._describe(description)
         (self.path / CHECKPOINT_FILE).unlink(missing_ok=True)
 
     def _describe(self, description: Description) -> None:
-        text = json.dumps({"format": FORMAT, "version": VERSION, **description}, indent=2, allow_nan=False)
-        write_atomically(self.file, f"{text}\n".encode())
+        whole = {"format": FORMAT, "version": VERSION, **description}
+        text = json.dumps(whole, indent=1, ensure_ascii=False, allow_nan=False)
+        write_atomically(self.file, f"{text}\n".encode(errors="backslashreplace"))  # a file's name may not be UTF-8

@@ -1,0 +1,58 @@
+"""Runs ranked by their validation scores, so that choosing one costs no look at a test set."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from rushlight.tasks.folder import DESCRIPTION_FILE, Location, RunFolder
+from rushlight.tasks.messages import TaskError
+
+_HIGHER_IS_BETTER = "accuracy", "bleu"
+
+
+def _entry(path: Location) -> dict[str, Any]:
+    folder = RunFolder(path)
+    description = folder.finished()
+    with folder.blamed(DESCRIPTION_FILE):
+        result = description["result"]
+        if (scores := result["validation"]) is None:
+            raise TaskError(f"{path} has no validation split to be ranked by. Train it with --val or --val-fraction.")
+        metric = result["headline"]
+        return {
+            "run": str(path),
+            "task": description["task"],
+            "model": description["architecture"]["name"],
+            "metric": metric,
+            "value": math.nan if scores[metric] is None else float(scores[metric]),
+            "interval": scores.get(f"{metric}_interval"),
+            "loss": math.nan if scores["loss"] is None else float(scores["loss"]),
+            "seconds": float(result["seconds"]),
+            "validation_sha256": description["data"]["sha256"]["validation"],
+            "tokens": description["options"].get("tokens"),
+        }
+
+
+def compare(runs: Iterable[Location]) -> list[dict[str, Any]]:
+    """An entry for each run, the best first: its `metric`'s `value` and `interval` on validation. Loss breaks ties."""
+    entries = [_entry(path) for path in runs]
+    for entry in entries[1:]:
+        if any(entry[key] != entries[0][key] for key in ("task", "metric")):
+            first, other = (f"{each['run']} ({each['task']}, {each['metric']})" for each in (entries[0], entry))
+            raise TaskError(f"{first} cannot be ranked against {other}.")
+    if len({entry.pop("validation_sha256") for entry in entries}) > 1:
+        warnings.warn(
+            "These runs were validated on different examples, so part of any gap between them is chance. "
+            "The same data and --seed, or the same --val, give the same examples.",
+            stacklevel=2,
+        )
+    if len({entry.pop("tokens") for entry in entries}) > 1 and entries[0]["metric"] == "loss":
+        warnings.warn("These runs differ in --tokens, and a loss for each token compares only like ones.", stacklevel=2)
+
+    def badness(entry: dict[str, Any]) -> tuple[bool, float, float]:
+        sign = -1 if entry["metric"] in _HIGHER_IS_BETTER else 1
+        return math.isnan(entry["value"]), sign * entry["value"], entry["loss"]
+
+    return sorted(entries, key=badness)

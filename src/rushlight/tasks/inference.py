@@ -1,0 +1,131 @@
+"""The task that data and options leave as their one reading. Where they leave several, the user is asked."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from rushlight.data.images import holds_images
+from rushlight.data.npz import find_npz
+from rushlight.data.series.logs import files_in
+from rushlight.data.tables import TABLE_SUFFIXES, Column, Table, read_table
+from rushlight.tasks.choices import unhonoured
+from rushlight.tasks.messages import TaskError, listed
+from rushlight.tasks.options import Options
+from rushlight.tasks.registry import TASKS, task_named
+from rushlight.tasks.series.files import ARRAY_SUFFIXES, is_archive
+from rushlight.tasks.table.columns import CATEGORY, DATE, FREE_TEXT, IDENTIFIER, NUMBER, role_of
+
+_PURPOSES = {
+    "image": "one class for each image",
+    "table": "one class or number for each row, from its other columns",
+    "text": "one class or number for the text in each row",
+    "series": "one class for each sequence, or each window of readings",
+    "forecast": "the next readings in time",
+    "language": "to continue a text",
+    "seq2seq": "to write the text in one column from that in another",
+}
+_PROSE_WORDS = 6  # the mean length from which free text is writing, not names or addresses
+_MOST_LABELS = 100  # beyond which a column that seldom repeats holds texts
+_GLANCE = 2**16  # bytes
+
+
+def inferred(data: str, options: Options) -> str:
+    readings = _readings(Path(data), options)
+    if len(readings) > 1:
+        readings = [name for name in readings if not unhonoured(task_named(name), options)] or readings
+    if len(readings) == 1:
+        return readings[0]
+    doubt = "can be read in several ways" if readings else "holds nothing that shows its task"
+    choices = "; ".join(f"--task {name} ({_PURPOSES[name]})" for name in readings or TASKS)
+    raise TaskError(f"{data} {doubt}. Choose from {choices}.")
+
+
+def _readings(path: Path, options: Options) -> list[str]:
+    if holds_images(path):
+        return ["image"]
+    if path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES:
+        return ["image", "series"] if len(next(iter(find_npz(path).values())).inputs.shape) == 3 else ["series"]
+    if is_archive(path):
+        return ["series"]
+    if options.horizon is not None:
+        return ["forecast"]
+    names_columns = any((options.target, options.source, options.time, options.group, options.ignore))
+    if path.is_dir():
+        if not (tables := files_in(path, TABLE_SUFFIXES)) and not names_columns:
+            return ["language"] if files_in(path, [".txt"]) else []
+        if options.target is None or not tables:
+            return ["series", "forecast"]
+        return _in_time(read_table(tables[0], **options.reading()).column(options.target), options)
+    if not names_columns and path.suffix.lower() not in TABLE_SUFFIXES:
+        return _of_plain_text(path)
+    return _of_table(read_table(path, **options.reading()), options)
+
+
+def _of_plain_text(path: Path) -> list[str]:
+    with path.open("rb") as file:
+        lines = [line for line in file.read(_GLANCE).splitlines()[:-1] if line.strip(b"\0 ")]
+    in_fields = bool(lines) and all(b"\t" in line.strip() for line in lines)
+    return ["text", "seq2seq", "table", "language"] if in_fields else ["language"]
+
+
+def _in_time(target: Column, options: Options) -> list[str]:
+    """For readings in order. A few whole numbers may be classes, or counts to forecast."""
+    if target.kind != "number" or options.as_ == "classes":
+        return ["series"]
+    values = np.unique(target.numbers())
+    values = values[~np.isnan(values)]
+    counted = bool((values == values.round()).all()) and len(values) <= _MOST_LABELS
+    return ["series", "forecast"] if counted else ["forecast"]
+
+
+def _of_table(table: Table, options: Options) -> list[str]:
+    ordered = any((options.time, options.window, options.stride))
+    if options.target is None:
+        if ordered:
+            return ["forecast"]
+        if len(table.columns) == 2 and all(map(_holds_texts, table.columns)):
+            return ["seq2seq"]
+        raise TaskError(f"Name the column to predict with --target. {table.path} has {listed(table.names, 30)}.")
+    target = table.column(options.target)
+    if ordered:
+        return _in_time(target, options)
+    writes = options.as_ is None and _holds_texts(target)
+    if options.source is not None:
+        return ["seq2seq" if writes else "text"]
+    named = [target, *(table.column(name) for name in (options.group, *(options.ignore or ())) if name)]
+    roles = {column: role_of(column) for column in table.columns if column not in named}
+    if writes and any(column.kind == "words" for column in roles):
+        return ["seq2seq"]
+    usable = [column for column, role in roles.items() if role in (NUMBER, DATE, CATEGORY)]
+    texts = [column for column, role in roles.items() if role in (FREE_TEXT, IDENTIFIER) and column.kind == "words"]
+    prose = [column for column in roles if column.kind == "words" and _is_prose(column)]
+    if (texts or prose) and set(usable) <= set(prose):
+        return ["text"]
+    if prose or options.tokens:
+        return ["table", "text"]
+    if any(column.kind == "date" and _ticks(column) for column in usable):
+        return ["table", *_in_time(target, options)]
+    return ["table"]
+
+
+def _holds_texts(column: Column) -> bool:
+    words = [word for word in column.words() if word]
+    distinct = len(set(words))
+    return column.kind == "words" and distinct > max(min(len(words) / 2, _MOST_LABELS), len(words) / 5)
+
+
+def _is_prose(column: Column) -> bool:
+    """Chinese and Japanese have no spaces, and about two characters to a word."""
+    texts = [word for word in column.words() if word][:1000]
+    words = sum(len(text.split()) + sum(letter >= "\u3040" for letter in text) / 2 for text in texts)
+    return words >= _PROSE_WORDS * len(texts) and len(set(texts)) > min(len(texts) / 2, _MOST_LABELS)
+
+
+def _ticks(column: Column) -> bool:
+    """Whether dates advance like a logger's clock: mostly forwards, by about the same step."""
+    times = column.dates()
+    steps = np.diff(times[~np.isnat(times)].astype(np.int64))
+    steps = steps[steps != 0]  # several machines may report at once
+    return len(steps) > 1 and np.mean(np.abs(steps - np.median(steps)) <= np.abs(np.median(steps)) / 5) > 0.75

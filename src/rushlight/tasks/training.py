@@ -1,0 +1,205 @@
+"""The one pipeline, from a user's files to a finished run."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rushlight import nn
+from rushlight.core import no_grad
+from rushlight.core.generator import Generator, drawing_from
+from rushlight.core.serialization import write_atomically
+from rushlight.data.errors import DataError
+from rushlight.tasks import choices
+from rushlight.tasks.examples import Examples
+from rushlight.tasks.folder import CODE_FILE, DESCRIPTION_FILE, Description, Location, RunFolder
+from rushlight.tasks.identity import digest
+from rushlight.tasks.learning import learn, try_out
+from rushlight.tasks.messages import TaskError, say, speaking
+from rushlight.tasks.options import Options, option
+from rushlight.tasks.own_model import OwnModel, is_own
+from rushlight.tasks.recipe import Recipe
+from rushlight.tasks.registry import task_named
+from rushlight.tasks.scores import flattened
+from rushlight.tasks.splitting import note_leaks
+from rushlight.tasks.stored import save_test_split
+from rushlight.tasks.task import Plain, Task
+from rushlight.tasks.trained import TrainedRun, built
+from rushlight.tasks.weights import forget_weights, start_from
+from rushlight.train.history import json_lines
+
+_HELD_OUT = {"test": "test", "validation": "val"}  # each split and its option, in the order in which they are cut
+
+
+def train(
+    data: Location,
+    out: Location,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+    **options: Any,
+) -> TrainedRun:
+    """Train a model on a file or folder, and keep it in the run folder `out`.
+
+    `options` are the fields of `rushlight.tasks.options.Options`: those of `rushlight train`, with `_` for `-` and
+    `as_` for `--as`. What is left out, or None, is chosen from the data.
+    """
+    try:
+        with speaking(progress):
+            return _train(os.fspath(data), RunFolder(out), Options.of(options), resume, overwrite)
+    finally:
+        forget_weights()
+
+
+def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwrite: bool) -> TrainedRun:
+    if earlier := folder.earlier(resume, overwrite):
+        with folder.blamed(DESCRIPTION_FILE):
+            options = choices.resumed(earlier, options)
+    for path in (data, options.val, options.test):
+        if path is not None and not Path(path).exists():
+            raise TaskError(f"{path} does not exist.")
+    from rushlight.tasks.inference import inferred  # it loads every reader, which predicting can do without
+
+    kind = task_named(options.task or inferred(data, options))
+    choices.check_honoured(kind, options)
+    own = OwnModel.read(options.model) if options.model and is_own(options.model) else None
+    task, splits = prepared(kind, data, options)
+    digests = {name: digest(examples) for name, examples in splits.items()}
+    if earlier:
+        with folder.blamed(DESCRIPTION_FILE):
+            _check_resumable(earlier, digests, own, f"{folder.path} cannot resume")
+            task = kind(earlier["preparation"], options)
+            architecture, recipe = earlier["architecture"], kind.recipe_type(**earlier["recipe"])
+        if earlier.get("result"):
+            say(f"{folder.path} is already finished")
+            return TrainedRun(folder, trust_code=True)
+    else:
+        architecture, recipe = choices.chosen(task, splits["train"], own, "validation" in splits)
+    description = earlier or _plain(
+        {
+            "task": kind.name,
+            "options": options.given(),
+            "data": {"sha256": digests, "examples": {name: task.count(each) for name, each in splits.items()}},
+            "architecture": architecture,
+            "code": own and own.identity(),
+            "recipe": asdict(recipe),
+            "result": None,
+            "preparation": task.preparation,
+        }
+    )
+    with drawing_from(Generator().manual_seed(recipe.seed)), own.blamed() if own else nullcontext():
+        network = built(task, description["architecture"], own)
+        start = start_from(network, options.weights) if options.weights else None
+        _check_takes(task, network, splits["train"], description, recipe, own)
+        with folder.training(description, earlier, overwrite):
+            if own is not None:
+                write_atomically(folder.path / CODE_FILE, own.source)
+            say(_summary(task, description, network, start))
+            result = learn(task, network, splits, description["architecture"], recipe, folder.path)
+            result["validation"] = _validated(task, network, splits.get("validation"), recipe)
+            result["headline"] = task.headline
+            save_test_split(splits["test"], folder)
+            folder.finish({**description, "result": result}, network.state_dict())
+            return TrainedRun(folder, trust_code=True)
+
+
+def prepared(kind: type[Task], data: str, options: Options) -> tuple[Task, dict[str, Examples]]:
+    """The task, fitted on the training split, and the splits: "train", "test" and nearly always "validation"."""
+    splits, given = dict(kind.read(data, options)), options.given()
+    if not len(splits["train"]):
+        raise TaskError(f"{splits['train'].source} has no examples.")
+    supplied = [name for name, flag in _HELD_OUT.items() if name in splits or flag in given]
+    defaults = dict(zip(("validation", "test"), kind.fractions(splits["train"])))
+    for name, flag in _HELD_OUT.items():
+        if name in supplied and f"{flag}_fraction" in given:
+            source = given[flag] if flag in given else splits[name].source
+            raise TaskError(f"{option(f'{flag}_fraction')} has no use, for {source} is the {name} split.")
+        if name in splits and flag in given:
+            say(f"{given[flag]} is the {name} split, in place of {splits[name].source}")
+        if name not in supplied and (fraction := given.get(f"{flag}_fraction", defaults[name])):
+            # The test split ignores the seed and the validation share, so that runs on the same data can be compared.
+            seed = 0 if name == "test" else options.seed or 0
+            splits["train"], splits[name] = _split(kind, splits["train"], name, fraction, seed, options)
+    task = kind(_plain(kind.prepare(splits["train"], options)), options)
+    splits |= {name: task.load(given[flag], labelled=True) for name, flag in _HELD_OUT.items() if flag in given}
+    for name in _HELD_OUT.keys() & splits.keys():
+        if not len(splits[name]):
+            raise TaskError(f"{splits[name].source} has no examples for the {name} split.")
+        task.check(splits[name])
+    for name in supplied:
+        note_leaks(splits["train"], splits[name], name)
+    return task, {name: splits[name] for name in ("train", "validation", "test") if name in splits}
+
+
+def _split(
+    kind: type[Task], examples: Examples, name: str, fraction: float, seed: int, options: Options
+) -> tuple[Examples, Examples]:
+    try:
+        return kind.split(examples, fraction, seed, options)
+    except DataError:
+        raise
+    except ValueError as error:
+        cause = str(error).rpartition(": ")[2].rstrip(".")
+        raise TaskError(
+            f"{examples.source} has too few examples to hold out {fraction:.1%} for the {name} split: {cause}. "
+            f"Bring more, or give --{_HELD_OUT[name]}."
+        ) from None
+
+
+def _plain(value: Plain) -> Plain:
+    """As it will be read back, so that a run behaves the same before and after it is saved."""
+    result: Plain = json.loads(json.dumps(value, allow_nan=False))
+    return result
+
+
+def _check_resumable(earlier: Description, digests: Plain, own: OwnModel | None, refusal: str) -> None:
+    if earlier["data"]["sha256"] != digests:
+        raise TaskError(f"{refusal}: the data have changed since it was started. Start a new run.")
+    if earlier["code"] != (own and own.identity()):
+        raise TaskError(f"{refusal}: the model is not the {earlier['architecture']['name']} that it was started with.")
+
+
+def _check_takes(
+    task: Task, network: nn.Module, train: Examples, description: Description, recipe: Recipe, own: OwnModel | None
+) -> None:
+    try:
+        with own.blamed() if own else nullcontext():
+            try_out(task, task.model(network), train, recipe)
+    except DataError:
+        raise
+    except (ValueError, RuntimeError, TypeError) as error:
+        name = description["architecture"]["name"]
+        raise TaskError(f"The model {name} cannot take these data ({task.summary()}). {error}") from error
+
+
+def _validated(task: Task, network: nn.Module, validation: Examples | None, recipe: Recipe) -> Plain | None:
+    if validation is None:
+        return None
+    with no_grad():
+        scores = {"examples": task.count(validation), **task.score(task.model(network).eval(), validation, recipe)}
+    result: Plain = json.loads(json_lines([flattened(scores)]))
+    return result
+
+
+def _summary(task: Task, description: Description, network: nn.Module, start: str | None) -> str:
+    def spelt(settings: Plain) -> list[str]:
+        shown = {name: value for name, value in settings.items() if name != "name" and value is not None}
+        return [
+            f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}" for name, value in shown.items()
+        ]
+
+    counts, architecture = description["data"]["examples"], description["architecture"]
+    parameters = sum(parameter.numel() for parameter in network.parameters())
+    lines = {
+        "task": f"{task.name}{'' if task.options.task else ' (inferred)'}: {task.summary()}",
+        "split": ", ".join(f"{count:,} {'training' if name == 'train' else name}" for name, count in counts.items()),
+        "model": f"{', '.join([architecture['name'], *spelt(architecture)])}: {parameters:,} parameters",
+        "weights": start,
+        "recipe": ", ".join(spelt(description["recipe"])),
+    }
+    return "\n".join(f"{name:8}{text}" for name, text in lines.items() if text)
