@@ -231,3 +231,25 @@ def test_a_compiled_forward_method_follows_its_module():
     bound, decorated = Doubling(), Decorated()
     for module, call in (bound, rushlight.compile(bound.forward)), (decorated, decorated):
         assert [module.train(mode) and call(rushlight.ones(())).item() for mode in (True, False, True)] == [2, 1, 2]
+
+
+@pytest.mark.parametrize("part", [slice(None), slice(1, 3)])
+@pytest.mark.parametrize("stores", [False, True])
+def test_a_tensor_that_is_passed_closed_over_and_written(part, stores):
+    def run(wrap):
+        rushlight.manual_seed(0)
+        shared, log = rushlight.arange(4.0), []
+
+        def function(x):
+            before = shared.sum()
+            x.add_(rushlight.rand(()))
+            between = shared * 1
+            shared.mul_(2)
+            if stores:
+                log.append(before)
+            return before + between.sum() + x.sum()
+
+        function = wrap(function)
+        return [function(shared if part == slice(None) else shared[part]).item() for _ in range(3)] + shared.tolist()
+
+    assert run(rushlight.compile) == pytest.approx(run(lambda function: function), rel=1e-6)

@@ -91,7 +91,7 @@ class Tensor(Methods):
             return node
         if view.sliced and node.op is DATA:
             return self._read_in_place(view.moves)
-        return _follow(node, view.moves)
+        return follow(node, view.moves)
 
     def _read_in_place(self, moves: Moves) -> Node:
         """Slices of computed data become addresses, so that a new offset needs no new plan."""
@@ -102,7 +102,7 @@ class Tensor(Methods):
             return node
         whole = self._storage.node
         if whole.attrs[2] == dense(whole.shape) or context.trace is not None:
-            return _follow(whole, moves)
+            return follow(whole, moves)
         self._storage.make_row_major()  # a reshape needs it so
         return self._read_in_place(moves)
 
@@ -148,7 +148,7 @@ class Tensor(Methods):
         else:
             node = value._read()
         if view is not None:
-            node = _write_through(self._storage.read(), view.moves, node)
+            node = write_through(self._storage.read(), view.moves, node)
         self._storage.write(node)
         # A running total marks the same place in each turn of a loop, so cutting there gives plans that repeat.
         if len(context.pending) > (MAX_PENDING if self._shape else TOTAL_PENDING):
@@ -180,7 +180,7 @@ class Tensor(Methods):
                 "To update a parameter, do it inside `with rushlight.no_grad():`."
             )
         before = Taped(self._read(), old)
-        after = _write_through(before, target._moves_from(self), value)
+        after = write_through(before, target._moves_from(self), value)
         if after.edge is None:  # still on the tape, with a gradient of zero
             after = WHERE(after.lift(constant(True, bool_)), after, before)
         elif after is value:  # a step of its own, apart from the source's hooks
@@ -230,7 +230,7 @@ class Tensor(Methods):
         view = self._view
         if view is not None and (base := view.base) is not None and view.seen is not base._edge:
             view.seen = base._edge
-            self._edge = _follow(Taped(_stand_in(base), base._edge), self._moves_from(base)).edge
+            self._edge = follow(Taped(_stand_in(base), base._edge), self._moves_from(base)).edge
         return self._edge
 
     @property
@@ -305,16 +305,16 @@ def _stand_in(tensor: Tensor) -> Node:
     return Node(DATA, (), None, tensor._shape, tensor.dtype)
 
 
-def _follow(value: V, moves: Moves) -> V:
+def follow(value: V, moves: Moves) -> V:
     for op, attrs in moves:
         value = value.apply(op, (value,), attrs)
     return value
 
 
-def _write_through(whole: V, moves: Moves, value: V) -> V:
+def write_through(whole: V, moves: Moves, value: V) -> V:
     sources = [whole]
     for move in moves[:-1]:
-        sources.append(_follow(sources[-1], (move,)))
+        sources.append(follow(sources[-1], (move,)))
     for source, (op, attrs) in reversed(list(zip(sources, moves))):
         value = op.write(source, value, attrs)
     return value

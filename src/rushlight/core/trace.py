@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -15,7 +16,7 @@ from rushlight.core.context import context
 from rushlight.core.data import fresh_number
 from rushlight.core.storage import Storage
 from rushlight.core.tape import Step
-from rushlight.core.tensor import Tensor, wrap
+from rushlight.core.tensor import Moves, Tensor, follow, wrap, write_through
 from rushlight.graph.affine import Strides
 from rushlight.graph.dtypes import DType, float64, int64
 from rushlight.graph.elementwise import CHECK, Failure
@@ -29,6 +30,15 @@ def placeholder(like: Tensor | Node, shape: Shape | None = None) -> Node:
     return PLACEHOLDER.make(own if shape is None else shape, like.dtype)
 
 
+@dataclass
+class Twin:
+    """An argument's stand-in. The function may also reach the argument by another name, and must see one value."""
+
+    storage: Storage
+    moves: Moves  # from the real storage to the argument
+    seen: Node  # the stand-in's node when the two last agreed
+
+
 class Trace:
     """One run of a function. Storages made during it are its own; all others are read and written in an overlay."""
 
@@ -40,6 +50,7 @@ class Trace:
         self.strides: WeakKeyDictionary[Storage, Strides] = WeakKeyDictionary()  # of arguments that are not row-major
         self.inputs: dict[Storage, Node] = {}  # the placeholder for each outside storage
         self.writes: dict[Storage, Node] = {}
+        self.twins: dict[Storage, list[Twin]] = {}  # by the argument's real storage
         self.lives: list[tuple[Node, Callable[[], Number], Node]] = []  # placeholder, getter, the value this time
         self.guards: list[tuple[Callable[[], Any], Any]] = []
         self.watched: dict[int, tuple[Tensor, Step | None]] = {}  # outside tensors, with their edges
@@ -72,17 +83,23 @@ class Trace:
     def read(self, storage: Storage) -> Node:
         if storage in self.created:
             return storage.node
-        if storage in self.writes:
-            return self.writes[storage]
-        if storage not in self.inputs:
+        if storage not in self.writes and storage not in self.inputs:
             self.inputs[storage] = placeholder(storage.node)
-        return self.inputs[storage]
+        node = self.writes.get(storage) or self.inputs[storage]
+        for twin in self.twins.get(storage, ()):
+            if twin.storage.node is not twin.seen:
+                node = write_through(node, twin.moves, twin.storage.node)
+                self.write(storage, node)
+        return node
 
     def write(self, storage: Storage, node: Node) -> None:
         if storage in self.created:
             storage.node = node
         else:
             self.writes[storage] = node
+            for twin in self.twins.get(storage, ()):
+                twin.storage.node = twin.seen = follow(node, twin.moves)
+                self.reusable = False
 
     def read_grad(self, tensor: Tensor) -> Tensor | None:
         if tensor._storage in self.created:

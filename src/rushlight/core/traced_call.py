@@ -19,7 +19,7 @@ from rushlight.core.signature import is_module, leaves, unusual_strides
 from rushlight.core.storage import Storage
 from rushlight.core.tape import Step
 from rushlight.core.tensor import Tensor, Viewing, wrap
-from rushlight.core.trace import Trace, placeholder, tracing
+from rushlight.core.trace import Trace, Twin, placeholder, tracing
 from rushlight.graph.elementwise import IDENTITY
 from rushlight.graph.node import Node
 
@@ -67,6 +67,9 @@ class TracedCall:
         tensor = wrap(placeholder(self.tensors[position]))
         if (strides := unusual_strides(self.tensors[position])) is not None:
             tensor._view, self.trace.strides[tensor._storage] = Viewing((), False, None), strides
+        real = self.tensors[position]
+        twin = Twin(tensor._storage, real._view.moves if real._view else (), tensor._storage.node)
+        self.trace.twins.setdefault(real._storage, []).append(twin)
         return _StandIn(position, tensor, tensor._storage, tensor._view, tensor._storage.node)
 
     def _run(
@@ -86,8 +89,11 @@ class TracedCall:
                         cast(Any, owner)._watch()
                 self.structure = trees.flatten(function(*copies[0], **copies[1]), returned)
                 results = list({id(tensor): tensor for tensor in returned}.values())
+                for storage in self.trace.twins.keys() & self.trace.inputs.keys():
+                    self.trace.read(storage)  # which notices writes to the argument
                 self.values = [(tensor._read(), tensor._tape(), ref(tensor)) for tensor in results]
             finally:
+                self.trace.twins = {}
                 arguments = [(each.position, each.node, each.storage.node) for each in stand_ins]
                 self.recording = record_effects(self.trace, arguments)
         places = {id(tensor): place for place, tensor in enumerate(results)}
