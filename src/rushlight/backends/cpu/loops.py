@@ -252,9 +252,10 @@ class _Generator:
 
     def report(self, ok: Value, value: Value, check: Value, mask: Value | None) -> None:
         failing = ~ok if mask is None or ok.lanes == 1 else ~ok & mask
-        with self.k.when(failing.fold(Value.__or__)):
+        errors = self.k.operand(len(self.spec.walks), int64)
+        # The first failure stands: later checks see the 0 that it left.
+        with self.k.when(failing.fold(Value.__or__)), self.k.when(errors[FAILED].equals(0)):
             bits = value.cast(float64).reinterpret(int64) if value.dtype.is_floating_point else value.cast(int64)
-            errors = self.k.operand(len(self.spec.walks), int64)
             errors[check + FIRST_VALUE] = bits.unless(~failing, -(2**63)).fold(COMBINE[MAX])
             errors[FAILED] = check + 1
 
