@@ -1,8 +1,10 @@
 """`compile` where Python objects are involved: what it must notice, and when it must run the function plain."""
 
 import copy
+import random
 import weakref
 
+import numpy as np
 import pytest
 
 import rushlight
@@ -253,3 +255,9 @@ def test_a_tensor_that_is_passed_closed_over_and_written(part, stores):
         return [function(shared if part == slice(None) else shared[part]).item() for _ in range(3)] + shared.tolist()
 
     assert run(rushlight.compile) == pytest.approx(run(lambda function: function), rel=1e-6)
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand])
+def test_a_draw_from_a_global_stream_is_not_repeated(draw):
+    function = rushlight.compile(lambda x: x * draw())
+    assert len({function(rushlight.ones(())).item() for _ in range(6)}) == 6

@@ -6,10 +6,14 @@ the effect of a plain one.
 
 from __future__ import annotations
 
+import json
+import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from typing import Any, NamedTuple, cast
 from weakref import ref
+
+import numpy as np
 
 from rushlight.core import trees
 from rushlight.core.context import context
@@ -47,11 +51,13 @@ class TracedCall:
         self.tensors = tensors
         with tracing(trace):
             stand_ins = [self._stand_in(at) for at, tensor in enumerate(tensors) if tensor._edge is None]
+        streams = _global_streams()
         try:
             results = self._run(function, given, signature, stand_ins)
         except BaseException:
             self._bind_placeholders()  # a tensor that Python code has stored, as in `p.data = ...`, keeps a value
             raise
+        trace.reusable &= _global_streams() == streams  # a replay would repeat the number that was drawn
         self.changed = [each for each in stand_ins if each.moved() or each.tensor._edge is not None]
         positions = {id(each.tensor): each.position for each in stand_ins}
         self.passed_back = {at: positions[id(each)] for at, each in enumerate(results) if id(each) in positions}
@@ -151,6 +157,11 @@ class TracedCall:
                 for move in view._view.moves if view._view else ():
                     real = real._viewed(*move)
                 view._become(real.detach(), view._tape())
+
+
+def _global_streams() -> object:
+    """The states of `random` and `numpy.random`."""
+    return random.getstate(), json.dumps(np.random.get_state(legacy=False), default=np.ndarray.tolist)
 
 
 def _revived(node: Node, edge: Step | None, weak: ref[Tensor]) -> Tensor:
