@@ -5,7 +5,7 @@ import signal
 import numpy as np
 
 from rushlight.data.idx import write_idx
-from rushlight.tasks import image
+from rushlight.tasks import learning
 from rushlight.train import Callback, fit
 
 LABELS = 1, 4, 9
@@ -45,7 +45,7 @@ def at_step(monkeypatch, step, action):
             if run.step == step:
                 action()
 
-    monkeypatch.setattr(image, "fit", lambda *args, **options: fit(*args, callbacks=[Acting()], **options))
+    monkeypatch.setattr(learning, "fit", lambda *args, **options: fit(*args, callbacks=[Acting()], **options))
 
 
 def press_ctrl_c():

@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BufferedIOBase
+from itertools import islice
 from math import prod
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rushlight.backends.cpu.memory import check_fits
+from rushlight.data.errors import DataError
 
 _TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MAX_AXES = 32
@@ -27,9 +29,10 @@ _MAX_EXPANSION = 1032  # no deflate stream grows by more
 _CHUNK = 2**22  # gzip's readinto makes a temporary of the size asked for
 _MAX_CHANNELS = 4
 _MAX_DEPTH = 2  # folders searched below the one given: torchvision downloads to ROOT/MNIST/raw
+_ENOUGH = 1000  # entries on one level, after which a folder is taken to hold something else
 
 _ROLES = {"images": "images", "image": "images", "labels": "labels", "label": "labels"}
-_SPLITS = {
+SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
@@ -37,7 +40,7 @@ _SPLITS = {
 _FORMAT_WORD = re.compile(r"idx\d?(ubyte)?|u?byte|short|int|float|double|bin|gz|gzip")
 
 
-class IdxError(ValueError):
+class IdxError(DataError):
     """A file or folder cannot be read as IDX data. The message names it and the cause."""
 
 
@@ -107,18 +110,23 @@ def _read_array(stream: BufferedIOBase, path: Path, most_bytes: int) -> np.ndarr
     return content.view(stored).reshape(shape).astype(stored.newbyteorder("="), copy=False)
 
 
+def channels_first(shape: tuple[int, ...], source: object) -> tuple[int, ...]:
+    """The order of a stack's axes that gives (count, channels, height, width), or (count, height, width)."""
+    if len(shape) == 4 and shape[3] <= min(_MAX_CHANNELS, shape[1]):
+        return 0, 3, 1, 2
+    if len(shape) == 3 or (len(shape) == 4 and shape[1] <= _MAX_CHANNELS):
+        return tuple(range(len(shape)))
+    raise IdxError(
+        f"{source} has shape {shape}, but images need (count, height, width), "
+        f"or four axes with up to {_MAX_CHANNELS} channels second or last."
+    )
+
+
 def read_images(path: str | os.PathLike[str]) -> np.ndarray:
     """An IDX file's images as (count, channels, height, width), in the file's type."""
     array = read_idx(path)
-    if array.ndim == 3:
-        array = array[:, None]
-    elif array.ndim == 4 and array.shape[3] <= _MAX_CHANNELS and array.shape[3] <= array.shape[1]:
-        array = np.ascontiguousarray(array.transpose(0, 3, 1, 2))
-    elif array.ndim != 4 or array.shape[1] > _MAX_CHANNELS:
-        raise IdxError(
-            f"{path} has shape {array.shape}, but images need (count, height, width), "
-            f"or four axes with up to {_MAX_CHANNELS} channels second or last."
-        )
+    array = np.ascontiguousarray(array.transpose(channels_first(array.shape, path)))
+    array = array.reshape(len(array), -1, *array.shape[-2:])
     if array.dtype.kind == "f" and not (finite := np.isfinite(array).all(axis=(1, 2, 3))).all():
         raise IdxError(f"{path}: image {finite.argmin() + 1:,} holds a NaN or an infinity.")
     return array
@@ -178,13 +186,13 @@ def _parse(path: Path) -> _Name | None:
     while words:
         if role is None and words[-1] in _ROLES:
             role = _ROLES[words.pop()]
-        elif split is None and words[-1] in _SPLITS:
-            split = _SPLITS[words.pop()]
+        elif split is None and words[-1] in SPLIT_WORDS:
+            split = SPLIT_WORDS[words.pop()]
         else:
             break
     if role is None or not (split or form):
         return None
-    return _Name("-".join(words), split or _SPLITS.get(path.parent.name.lower(), "train"), role)
+    return _Name("-".join(words), split or SPLIT_WORDS.get(path.parent.name.lower(), "train"), role)
 
 
 def _levels(folder: Path) -> Iterator[list[Path]]:
@@ -208,6 +216,15 @@ def _named_files(folder: Path) -> dict[_Name, tuple[Path, ...]]:
         f"{folder} holds no IDX files. Their names should be like train-images-idx3-ubyte and "
         "train-labels-idx1-ubyte, with or without .gz."
     )
+
+
+def has_idx_files(path: Path) -> bool:
+    """A quick look at names, which does not list all of a large folder of something else."""
+    if not path.is_dir():
+        return _parse(path) is not None
+    entries = (entry for depth in range(_MAX_DEPTH + 1) for entry in islice(path.glob("*/" * depth + "*"), _ENOUGH))
+    shown = (entry for entry in entries if not any(part[0] == "." for part in entry.relative_to(path).parts))
+    return any(_parse(entry) and not entry.is_dir() for entry in shown)
 
 
 def find_idx(path: str | os.PathLike[str]) -> dict[str, IdxPair]:

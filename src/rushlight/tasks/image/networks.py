@@ -7,18 +7,24 @@ same layers from the same settings. Give it a new setting whose default keeps th
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod, sqrt
-from typing import Any
+from typing import Any, Self
 
 from rushlight import models, nn
-from rushlight.tasks.folder import TaskError
+from rushlight.tasks.messages import TaskError
 from rushlight.tasks.recipe import Recipe
 
-DEFAULT_MODEL = "cnn"
-_ZOO: dict[str, Callable[..., nn.Module]] = {
-    name: getattr(models, name) for name in ("lenet5", "resnet20", "resnet32", "resnet56", "resnet18", "mobilenet_v2")
-}
+_SMALL = "lenet5", "resnet20", "resnet32", "resnet56"
+IMAGENET_MODELS = (
+    *("resnet18", "resnet34", "resnet50", "resnet101", "resnext50_32x4d", "se_resnet18", "se_resnet50", "mobilenet_v2"),
+    *("alexnet", "vgg11", "vgg13", "vgg16", "vgg19", "vgg11_bn", "vgg13_bn", "vgg16_bn", "vgg19_bn"),
+)
+ZOO: dict[str, Callable[..., nn.Module]] = {name: getattr(models, name) for name in (*_SMALL, *IMAGENET_MODELS)}
+MODELS = "cnn", "mlp", *ZOO
+_PIXEL_BUDGET = 6 * 10**8  # shown to the model in all, where its images are larger than _SMALL_AREA
+_SMALL_AREA = 32 * 32
+FEW_IMAGES = 2000  # below which fine-tuning is gentle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,26 +32,41 @@ class ImageRecipe(Recipe):
     shift: int  # the most pixels that a training image is moved along each axis
     flip: bool  # mirror training images left to right
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check("shift", int, 0, 2**16, "a whole number of pixels from 0")
-        if not isinstance(self.flip, bool):
-            raise TaskError(f"flip must be True or False, not {self.flip!r}.")
-
 
 def default_recipe(count: int, shape: Sequence[int]) -> ImageRecipe:
-    """For `count` images of shape (channels, height, width)."""
+    """For `count` images that the network sees in the shape (channels, height, width)."""
+    area = prod(shape[1:])
+    most = 40 if area <= _SMALL_AREA else min(_PIXEL_BUDGET // (count * area), 40)
     return ImageRecipe(
-        seed=0,
-        val_fraction=min(max(0.1, min(20 / count, 0.25)), 5000 / count),
-        epochs=min(max(round(10 * sqrt(60_000 / count)), 4), 40),
+        epochs=max(min(round(10 * sqrt(60_000 / count)), most), 4),
         batch_size=128 if count >= 20_000 else 64 if count >= 5000 else 32,
         lr=3e-3,
         weight_decay=0.05,
         label_smoothing=0.05,
         shift=min(shape[1:]) // 20,
-        flip=False,  # digits and letters are not symmetric
+        flip=False,  # digits, letters and road signs are not symmetric
     )
+
+
+def fine_tuning_recipe(count: int, shape: Sequence[int]) -> ImageRecipe:
+    """The rate is that of the layers which were trained before."""
+    return replace(
+        default_recipe(count, shape),
+        epochs=max(min(round(80 / sqrt(count)), 10), 3),
+        batch_size=16 if count < FEW_IMAGES else 32,
+        lr=5e-5 if count < FEW_IMAGES else 2e-4,
+    )
+
+
+class FixedStatistics(nn.Sequential):
+    """Batch normalisation keeps the statistics that it came with, which a few small batches would only spoil."""
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+                module.eval()
+        return self
 
 
 def default_architecture(name: str, shape: Sequence[int]) -> dict[str, Any]:
@@ -57,15 +78,15 @@ def default_architecture(name: str, shape: Sequence[int]) -> dict[str, Any]:
         return {"name": name, "widths": widths, "hidden": [256], "dropout": 0.25}
     if name == "mlp":
         return {"name": name, "hidden": [512, 256], "dropout": 0.1}
-    if name not in _ZOO:
-        raise TaskError(f"There is no model {name!r}. Choose from cnn, mlp, {', '.join(_ZOO)}.")
+    if name not in ZOO:
+        raise TaskError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
     return {"name": name}
 
 
 def build_network(shape: Sequence[int], classes: int, name: str, **settings: Any) -> nn.Module:
     """The untrained network that an architecture describes. It maps scaled images to logits."""
-    if name in _ZOO:
-        return _ZOO[name](num_classes=classes, in_channels=shape[0], **settings)
+    if name in ZOO:
+        return ZOO[name](num_classes=classes, in_channels=shape[0], **settings)
     if name not in ("cnn", "mlp"):
         raise ValueError(f"this Rushlight has no model {name!r}.")
     return _plain_network(shape, classes, **settings)
