@@ -15,7 +15,6 @@ from rushlight.nn import Module
 from rushlight.nn.loss_calls import loss_calls
 from rushlight.train.metrics import Loss, Measured, Metric, measured
 from rushlight.train.python_state import is_users, values_within_reach
-from rushlight.train.randomness import noticing_global_draws
 from rushlight.train.sources import examples_in
 from rushlight.train.windows import Carrier
 
@@ -59,8 +58,7 @@ def compiled(step: Callable[..., Any]) -> Compiled:
 
     def traced(*args: Any) -> Any:
         try:
-            with noticing_global_draws():
-                return step(*args)
+            return step(*args)
         except RuntimeError as error:
             if "inside a compiled function" in str(error):
                 error.add_note("The model, loss and metrics are compiled. Pass compile=False to run them as Python.")

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from rushlight.core.generator import Generator, current_generator
-from rushlight.core.trace import is_tracing, side_effect
 
 
 def _as_lists(value: Any) -> Any:
@@ -44,12 +43,3 @@ def random_state_kept(generators: Sequence[Generator] = ()) -> Iterator[None]:
         yield
     finally:
         set_random_state(state, generators)
-
-
-@contextmanager
-def noticing_global_draws() -> Iterator[None]:
-    """A trace would freeze a number from `random` or `numpy.random`, so code that draws one is never replayed."""
-    before = random_state(()) if is_tracing() else None
-    yield
-    if before is not None and any(before[name] != random_state(())[name] for name in ("python", "numpy")):
-        side_effect()
