@@ -78,7 +78,8 @@ def test_a_prediction_does_not_depend_on_its_neighbours_or_the_order_of_axes(rag
 
 
 def test_a_class_with_one_example_stays_in_training(tmp_path):
-    splits = splits_of(write_ts(tmp_path / "a.ts", ["slow", "fast"] * 10 + ["rare"], [9] * 21))
+    with pytest.warns(UserWarning, match="only one training example has the label rare"):
+        splits = splits_of(write_ts(tmp_path / "a.ts", ["slow", "fast"] * 10 + ["rare"], [9] * 21))
     assert ["rare" in each.targets for each in splits.values()] == [True, False, False]
 
 
@@ -156,6 +157,23 @@ def test_folders_name_the_classes_and_each_file_is_one_example(tmp_path):
     splits = splits_of(tmp_path)
     assert sorted(n for each in splits.values() for n in each.inputs["readings"].lengths) == list(range(20, 32))
     assert set(splits["train"].targets) == {"Good", "worn"}
+
+
+@pytest.mark.parametrize(("machines", "names"), [(1, ["train", "validation", "test"]), (2, ["train", "test"])])
+def test_one_or_two_machines_still_train(tmp_path, machines, names):
+    options = Options(target="state", group="machine", window=10, stride=1)
+    splits = prepared(SeriesTask, str(write_log(tmp_path / "log.csv", 20, machines=machines)), options)[1]
+    assert list(splits) == names
+    assert not rows_of(splits["train"]) & rows_of(splits["test"])
+
+
+def test_a_number_for_each_window_needs_no_target_to_predict(tmp_path):
+    load = np.random.default_rng(0).normal(size=600)
+    np.savetxt(tmp_path / "log.csv", np.c_[100 + 10 * load, load], "%.4f", ",", header="wear,load", comments="")
+    options = {"task": "series", "target": "wear", "as_": "number", "window": 4, "epochs": 10, "progress": False}
+    run = train(tmp_path / "log.csv", tmp_path / "run", **options)
+    assert run.evaluate(tmp_path / "log.csv")["rmse"] < 2
+    np.testing.assert_allclose(run.predict({"load": [0.3, 0.1, 0.2, -1, 1]}), [90, 110], atol=3)
 
 
 def test_a_window_that_fits_nowhere_is_refused(tmp_path):

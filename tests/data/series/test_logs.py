@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 
+from rushlight.data.errors import DataError
 from rushlight.data.series.clock import Clock, spelt
 from rushlight.data.series.columns import Roles
 from rushlight.data.series.logs import read_log
@@ -92,3 +93,11 @@ def test_a_column_that_only_some_files_have_must_be_ignored(tmp_path, fuller, me
     with pytest.raises(SeriesError, match=f"{message}.*--ignore"):
         read_log(tmp_path, Roles(), {})
     assert read_log(tmp_path, Roles(ignore=("y",)), {}).roles.channels == ("x",)
+
+
+def test_ambiguous_dates_are_refused_unless_an_earlier_file_settles_them(tmp_path):
+    (tmp_path / "b.csv").write_text("day,x\n01/01/2020,1\n02/01/2020,5\n03/01/2020,2\n")
+    with pytest.raises(DataError, match=r"ambiguous.*--date-order"):
+        read_log(tmp_path, Roles(), {})
+    (tmp_path / "a.csv").write_text("day,x\n30/12/2019,1\n31/12/2019,5\n")
+    assert spelt(read_log(tmp_path, Roles(), {}).times)[-1] == "2020-01-03"

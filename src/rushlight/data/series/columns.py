@@ -142,11 +142,6 @@ def _is_clock(column: Column) -> bool:
     return column.kind == "words" and _CLOCK.fullmatch(next(filter(None, column.words()))) is not None
 
 
-def _has_days_alone(column: Column) -> bool:
-    dates = column.dates()
-    return not (dates > dates.astype("M8[D]")).any()
-
-
 def _unfit(column: Column) -> str | None:
     """Why a column is no channel."""
     if column.kind == "number":
@@ -172,8 +167,10 @@ def _worked_out(table: Table, roles: Roles, notes: list[str]) -> Roles:
             "No column holds times, so rows are taken in order." if time is None else f"The time is {time.name!r}."
         )
     dated = given["time"] if "time" in given and given["time"].kind == "date" else None
+    # Reading them here refuses ambiguous dates, before their order is taken for granted in every file.
+    dates = None if dated is None else dated.dates()
     clocks = [column for column in free if _is_clock(column)]
-    if dated is not None and len(clocks) == 1 and _has_days_alone(dated):
+    if dated is not None and dates is not None and len(clocks) == 1 and not (dates > dates.astype("M8[D]")).any():
         notes.append(f"Column {clocks[0].name!r} gives the time of day for {dated.name!r}.")
         roles, free = replace(roles, time_of_day=clocks[0].name), [each for each in free if each is not clocks[0]]
     reasons = [_unfit(column) for column in free]

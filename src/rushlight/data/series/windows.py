@@ -6,7 +6,7 @@ import numpy as np
 
 from rushlight.data.errors import DataError
 
-LONGEST_SEQUENCE = 1_000_000
+LONGEST_SEQUENCE = 500_000
 MOST_CHANNELS = 10_000
 LARGEST = 1e150  # the square of a larger reading might overflow
 

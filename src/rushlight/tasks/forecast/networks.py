@@ -13,8 +13,8 @@ MODELS = "mlp", "linear", "tcn", "gru", "lstm"
 class Anchored(nn.Module):
     """The last value, plus a linear map of the target's past, plus what `body` makes of all channels.
 
-    Both see the target less its last value, in units of its usual `change`, so that a level never met in training is
-    no obstacle. Both start at zero: the untrained network repeats the last value.
+    The target is seen less its last value, in units of its usual `change`, and other channels less their mean in the
+    window, so that levels never met in training are no obstacle. The untrained network repeats the last value.
     """
 
     def __init__(self, window: int, horizon: int, change: float, body: nn.Module | None) -> None:
@@ -31,7 +31,8 @@ class Anchored(nn.Module):
         past = (x[:, 0] - last) / self.change
         ahead = self.linear(past)
         if self.body is not None:
-            ahead = ahead + self.body(cat([past.unsqueeze(1), x[:, 1:]], 1))
+            others = x[:, 1:] - x[:, 1:].mean(2, keepdim=True)
+            ahead = ahead + self.body(cat([past.unsqueeze(1), others], 1))
         return last + ahead * self.change
 
 

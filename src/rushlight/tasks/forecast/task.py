@@ -10,6 +10,7 @@ import numpy as np
 
 from rushlight import nn
 from rushlight.core import Tensor, from_numpy, where
+from rushlight.data.errors import existing
 from rushlight.data.series.windows import filled, gathered
 from rushlight.data.splits import grouped_split
 from rushlight.tasks import scores
@@ -21,7 +22,7 @@ from rushlight.tasks.options import Options
 from rushlight.tasks.recipe import Recipe
 from rushlight.tasks.scores import Scores
 from rushlight.tasks.series.channels import fit_scaling, readings, scaled, window_loader
-from rushlight.tasks.series.files import LOG_OPTIONS, existing, later_log, read_logs
+from rushlight.tasks.series.files import LOG_OPTIONS, later_log, read_logs
 from rushlight.tasks.series.timeline import split_by_time, too_short
 from rushlight.tasks.task import Plain, Task
 from rushlight.train.metrics import Loss
@@ -102,6 +103,10 @@ class ForecastTask(Task):
         batch_size = 32 if len(train) < 2000 else 128
         epochs = min(max(math.ceil(STEPS / math.ceil(len(train) / batch_size)), 10), 300)
         return Recipe(epochs=epochs, batch_size=batch_size, lr=2e-3, weight_decay=0.1, clip_norm=1.0)
+
+    def relative_rate(self, parameter: str, architecture: Plain) -> float:
+        """The dense layers would learn the training period by heart before the linear map had settled."""
+        return 0.25 if architecture["name"] == "mlp" and parameter.startswith("body.") else 1.0
 
     def batches(self, examples: Examples, recipe: Recipe, training: bool) -> Data:
         def targets(rows: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from rushlight.core import from_numpy
 from rushlight.data import DataLoader, LengthBatchSampler
+from rushlight.data.sequences import padded_lengths
 from rushlight.data.series.windows import covered, filled, gathered
 from rushlight.tasks.examples import Examples, Spans
 from rushlight.tasks.messages import TaskError, listed, say
@@ -51,12 +52,6 @@ def scaled(examples: Examples, scaling: Plain) -> np.ndarray:
     return result
 
 
-def bucket(steps: int) -> int:
-    """`steps` rounded up to one of four sizes in each doubling, since each new shape is traced."""
-    unit = max(2 ** (steps.bit_length() - 3), 8)
-    return -(-steps // unit) * unit
-
-
 def window_loader(
     examples: Examples, scaling: Plain, targets: Callable[[np.ndarray], np.ndarray], batch_size: int, training: bool
 ) -> DataLoader[Any]:
@@ -67,7 +62,9 @@ def window_loader(
     def gather(chosen: list[int]) -> list[Any]:
         rows = np.array(chosen)
         longest = int(lengths[rows].max())
-        x = filled(gathered(values, starts[rows], lengths[rows], bucket(longest) if ragged else longest))
+        x = filled(
+            gathered(values, starts[rows], lengths[rows], int(padded_lengths(longest, 8, 4)) if ragged else longest)
+        )
         return [from_numpy(each) for each in (x.swapaxes(1, 2), *[lengths[rows]] * bool(ragged), targets(rows))]
 
     rows = range(len(examples))

@@ -89,7 +89,7 @@ def _unit(log: Log, pure: bool) -> str:
         labels = np.unique(np.stack([log.label[starts], units]), axis=1)[0]
         return (np.bincount(labels) >= 3).sum() >= 2
 
-    if log.groups:
+    if len(log.groups) > 1:
         return "group"
     if log.roles.numeric:
         return "file" if len(log.files) >= 5 else "time"

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from rushlight.data.errors import existing
 from rushlight.data.idx import SPLIT_WORDS
 from rushlight.data.series.clock import Clock
 from rushlight.data.series.columns import Roles
 from rushlight.data.series.logs import Log, files_in, read_log
+from rushlight.data.splits import most_held_out
 from rushlight.tasks.examples import Examples
 from rushlight.tasks.messages import TaskError, listed, say
 from rushlight.tasks.options import READING_OPTIONS, Options
@@ -24,12 +26,6 @@ LOG_OPTIONS = READING_OPTIONS | {"target", "group", "time", "ignore", "window", 
 ARRAY_SUFFIXES = ".npz", ".npy"
 _UCR_SUFFIXES = ".tsv", ".txt", ".csv"
 _SPLIT_NAME = re.compile(rf"(?:(.*)[-_.])?({'|'.join(SPLIT_WORDS)})", re.I)
-
-
-def existing(data: str | os.PathLike[str]) -> Path:
-    if not (path := Path(data)).exists():
-        raise TaskError(f"{path} does not exist.")
-    return path
 
 
 def _named(path: Path) -> tuple[str, str | None]:
@@ -78,11 +74,6 @@ def log_splits(path: Path) -> dict[str, Path]:
     return splits
 
 
-def held_out(splits: dict[str, Any]) -> Any:
-    """What to use of data with several splits: the test split, failing that validation, and then training."""
-    return next(splits[name] for name in ("test", "validation", "train") if name in splits)
-
-
 def read_logs(
     path: Path,
     options: Options,
@@ -106,7 +97,7 @@ def read_logs(
 def later_log(data: Any, options: Options, layout: Plain, labelled: bool) -> Log:
     """A path, or columns from Python, read as the training log was. Channels are matched by name."""
     if isinstance(data, str | os.PathLike):
-        data = held_out(log_splits(existing(data)))
+        data = most_held_out(log_splits(existing(data)))
     roles = replace(Roles(**layout["columns"]), channels=tuple(layout["channels"]), group_optional=not labelled)
     by_folder = labelled and roles.target is None
     if not labelled:
@@ -118,14 +109,13 @@ def later_log(data: Any, options: Options, layout: Plain, labelled: bool) -> Log
 
 def held_together(log: Log, units: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
     """The groups of these rows, or else their `units`. Those are mere numbers, so only the training log has them."""
-    if log.groups:
+    if len(log.groups) > 1:
         return np.array(log.groups, object)[log.group[rows]]
     return None if log.roles.known is None else units[rows]
 
 
 def _noted(log: Log) -> Log:
-    for note in log.notes:
-        say(note)
+    say(*log.notes)
     return log
 
 

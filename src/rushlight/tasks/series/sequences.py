@@ -11,11 +11,12 @@ from rushlight.data.arguments import as_array
 from rushlight.data.npz import find_npz
 from rushlight.data.series.archives import Archive, array_archive, npz_archive, read_ts, ucr_archive
 from rushlight.data.series.logs import log_files
+from rushlight.data.splits import most_held_out
 from rushlight.data.tables import read_table
 from rushlight.tasks.examples import Examples, Spans
 from rushlight.tasks.messages import TaskError, say
 from rushlight.tasks.options import Options, option
-from rushlight.tasks.series.files import ARRAY_SUFFIXES, archive_splits, held_out, is_archive
+from rushlight.tasks.series.files import ARRAY_SUFFIXES, archive_splits, is_archive
 from rushlight.tasks.task import Plain
 
 _FOR_LOGS = "target", "time", "window", "stride", "ignore"
@@ -39,7 +40,7 @@ def read_sequences(path: Path, options: Options) -> dict[str, Examples]:
         say(f"The splits are {', '.join(f'{file.name} ({name})' for name, file in files.items())}.")
     layout: Plain = {"numeric": options.as_ == "number"}
     splits = _read(files.pop("train"), options, layout, True)
-    splits |= {name: held_out(_read(file, options, layout, True)) for name, file in files.items()}
+    splits |= {name: most_held_out(_read(file, options, layout, True)) for name, file in files.items()}
     if "test" not in splits and "validation" in splits:
         splits["test"] = splits.pop("validation")
     if "train" not in splits:
@@ -49,7 +50,9 @@ def read_sequences(path: Path, options: Options) -> dict[str, Examples]:
 
 def load_sequences(data: Any, options: Options, layout: Plain, labelled: bool) -> Examples:
     if isinstance(data, Path):
-        return held_out(_read(held_out(archive_splits(data)) if data.is_dir() else data, options, layout, labelled))
+        return most_held_out(
+            _read(most_held_out(archive_splits(data)) if data.is_dir() else data, options, layout, labelled)
+        )
     if labelled:
         raise TaskError("Labelled sequences are read from a file: save them with np.savez(file, x=x, y=y).")
     channels = len(layout["channels"])
@@ -102,8 +105,7 @@ def _check_channels(archive: Archive, channels: int) -> None:
 
 
 def _examples(archive: Archive, layout: Plain, path: Path | None) -> Examples:
-    for note in archive.notes:
-        say(note)
+    say(*archive.notes)
     names = layout.setdefault("channels", [str(number + 1) for number in range(archive.values.shape[1])])
     layout.setdefault("steps", int(archive.lengths[0]) if np.ptp(archive.lengths) == 0 else None)
     _check_channels(archive, len(names))

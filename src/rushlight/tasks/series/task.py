@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rushlight import nn
+from rushlight.data.errors import existing
 from rushlight.data.tables import label_key
 from rushlight.tasks import scores
 from rushlight.tasks.examples import Examples
@@ -20,7 +21,7 @@ from rushlight.tasks.recipe import Recipe
 from rushlight.tasks.series import networks
 from rushlight.tasks.series.channels import fit_scaling, readings, window_loader
 from rushlight.tasks.series.cutting import labelled_windows, read_windows, windows_to_predict
-from rushlight.tasks.series.files import LOG_OPTIONS, existing, later_log
+from rushlight.tasks.series.files import LOG_OPTIONS, later_log
 from rushlight.tasks.series.sequences import holds_sequences, load_sequences, read_sequences
 from rushlight.tasks.series.timeline import split_by_time, too_short
 from rushlight.tasks.supervised import Supervised
@@ -29,7 +30,12 @@ from rushlight.train.sources import Data
 
 FEW = 500  # with fewer training examples, the validation split is too small to tell epochs apart
 STEPS = 1500  # of the optimizer, for a small set
+MOST_IN_A_BATCH = 250_000  # time steps, each of which takes some kilobytes of activations
 MOST_READINGS = 60_000_000  # time steps passed through the network in all epochs: some minutes on two cores
+
+
+def _is_small(examples: Examples) -> bool:
+    return len(examples) < FEW or (examples.groups is not None and len(set(examples.groups.tolist())) < 3)
 
 
 def _key(label: object) -> object:
@@ -51,17 +57,17 @@ class SeriesTask(Supervised):
     def read(cls, data: str, options: Options) -> dict[str, Examples]:
         path = existing(data)
         splits = read_sequences(path, options) if holds_sequences(path, options) else read_windows(path, options)
-        if len(splits["train"]) < FEW and not ("validation" in splits or options.val or options.val_fraction):
+        if _is_small(splits["train"]) and not ("validation" in splits or options.val or options.val_fraction):
             say(
-                f"With fewer than {FEW} examples, a validation split would be too small to choose an epoch. "
-                "None is held out, and the last weights are kept; --val-fraction asks for one."
+                f"Fewer than {FEW} examples or 3 groups spare no validation split that could choose an epoch, "
+                "so the last weights are kept. --val-fraction or --val asks for one."
             )
         return splits
 
     @classmethod
     def fractions(cls, examples: Examples) -> tuple[float, float]:
         validation, test = super().fractions(examples)
-        return validation if len(examples) >= FEW else 0.0, test
+        return 0.0 if _is_small(examples) else validation, test
 
     @classmethod
     def split(cls, examples: Examples, fraction: float, seed: int, options: Options) -> tuple[Examples, Examples]:
@@ -118,7 +124,7 @@ class SeriesTask(Supervised):
     def recipe(self, train: Examples, architecture: Plain) -> Recipe:
         count = len(train)
         largest = 16 if count < FEW else 32 if count < 5000 else 64 if count < 50_000 else 128
-        batches = math.ceil(count / largest)
+        batches = math.ceil(count / min(largest, max(MOST_IN_A_BATCH // self.preparation["lengths"][1], 2)))
         affordable = MOST_READINGS // int(readings(train)[2].sum())
         return Recipe(
             epochs=max(min(max(math.ceil(STEPS / batches), 20), 300, affordable), 2),
