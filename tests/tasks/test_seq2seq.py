@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import rushlight
+from rushlight.data.sequences import padded_lengths
 from rushlight.data.tokens import END, Tokeniser
 from rushlight.tasks import TaskError, load_run, token_models, train
 from rushlight.tasks.options import Options
 from rushlight.tasks.seq2seq import Seq2SeqTask, errors
-from rushlight.tasks.seq2seq.batches import padded_lengths
 from rushlight.tasks.training import prepared
 
 SOUNDS = {"A": "EY", "B": "BIY", "C": "SIY", "N": "EN"}

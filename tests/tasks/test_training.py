@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rushlight
+from rushlight.data.errors import DataError
 from rushlight.tasks import TaskError, compare, learning, load_run, train
 from tests.tasks.rows import QUICK, write_rows
 
@@ -48,7 +49,7 @@ def test_a_time_budget_runs_the_whole_schedule_and_stops(rows, tmp_path, monkeyp
     ],
 )
 def test_an_option_that_cannot_be_honoured_is_refused_before_anything_is_written(rows, tmp_path, options, message):
-    with pytest.raises(TaskError, match=message):
+    with pytest.raises(DataError, match=message):
         train(rows, tmp_path / "run", **QUICK | options)
     assert not (tmp_path / "run").exists()
 

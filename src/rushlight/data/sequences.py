@@ -54,6 +54,15 @@ class LengthBatchSampler(Sampler[list[int]]):
         return batch_count(len(self.lengths), self.batch_size, self.drop_last)
 
 
+def padded_lengths(lengths: Any, unit: int = 4, sizes: int = 2) -> Any:
+    """Rounded up to multiples of `unit`, and to `sizes` in each doubling: 4, 8, 12, 16, 24, 32, 48 and so on.
+
+    Each new shape is traced and planned anew, so few are wanted.
+    """
+    step = np.maximum(2 ** np.ceil(np.log2(lengths)).astype(np.int64) // (2 * sizes), unit)
+    return -(-lengths // step) * step
+
+
 class PadCollate:
     """A loader's `collate_fn` that turns examples `(*sequences, target)` into `(*padded, *lengths, target)`.
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rushlight.core.generator import Generator
 from rushlight.data.arguments import as_vector, numpy_stream, whole_number
 from rushlight.data.datasets import Subset
+
+T = TypeVar("T")
 
 
 def _shares(fractions: Sequence[float]) -> np.ndarray:
@@ -109,3 +111,8 @@ def time_split(times: Any, fractions: Sequence[float], gap: int = 0) -> list[np.
     for cut in cuts[1:-1]:
         parts[max(cut - gap, 0) : cut] = -1
     return _indices(parts[ranks], len(shares), f"a gap of {gap} takes all of it")
+
+
+def most_held_out(splits: Mapping[str, T]) -> T:
+    """What to score of data with several splits: the test split, failing that validation, and then training."""
+    return next(splits[name] for name in ("test", "validation", "train") if name in splits)

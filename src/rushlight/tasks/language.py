@@ -179,24 +179,21 @@ class LanguageTask(Task):
             "loss": totals / np.where(lengths, lengths, np.nan),
         }
 
-    def generate(
-        self,
-        model: nn.Module,
-        prompt: str | None,
-        *,
-        length: int | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        beam: int | None = None,
-    ) -> str:
-        token_models.refuse_settings("a language run draws its tokens at random", beam=beam)
+    def generate(self, model: nn.Module, prompt: str | None, **settings: Any) -> str:
+        length, *sampling = token_models.settings_used(
+            settings,
+            "a language run draws its tokens at random",
+            length=DEFAULT_LENGTH,
+            temperature=DEFAULT_TEMPERATURE,
+            top_k=None,
+            top_p=None,
+        )
         prompt, tokeniser = prompt or "", self.vocabulary.tokeniser
         token_models.warn_of_unknown(self.vocabulary, [prompt], "The prompt")
-        draw = Sampling(DEFAULT_TEMPERATURE if temperature is None else temperature, top_k, top_p)
+        draw = Sampling(*sampling)
         tokens, state = from_numpy(np.append(self._opening, self.vocabulary.encode(prompt))[None]), None
         written = []
-        for _ in range(DEFAULT_LENGTH if length is None else length):
+        for _ in range(length):
             logits, state = model(tokens, state)
             written.append(int(draw(_spellable(logits[:, -1]))))
             tokens = from_numpy(np.array([written[-1:]], np.int64))

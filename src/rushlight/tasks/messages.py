@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from rushlight.data.errors import DataError
+from rushlight.data.errors import DataError, listed
+
+__all__ = ["TaskError", "listed", "say", "shows_progress", "speaking"]
 
 _SPEAKING = ContextVar("speaking", default=False)
 
@@ -30,13 +32,7 @@ def shows_progress() -> bool:
     return _SPEAKING.get()
 
 
-def say(text: str) -> None:
-    """One line on standard error, unless the user asked for quiet."""
-    if shows_progress():
-        print(text, file=sys.stderr, flush=True)
-
-
-def listed(items: Iterable[object], most: int = 8) -> str:
-    """The first few, and a count of the rest."""
-    names = [str(item) for item in items]
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def say(*lines: str) -> None:
+    """On standard error, unless the user asked for quiet."""
+    if lines and shows_progress():
+        print(*lines, sep="\n", file=sys.stderr, flush=True)

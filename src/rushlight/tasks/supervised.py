@@ -139,6 +139,7 @@ class Supervised(Task):
                 "rmse": squared.mapped(math.sqrt),
                 "mae": scores.mean(np.abs(outputs - targets), units=units),
                 "baseline_rmse": math.sqrt(np.square(targets - self._outcome["mean"]).mean()),
+                "baseline_mae": float(np.abs(targets - self._outcome["mean"]).mean()),
             }
         positions = self.encoded_targets(examples)
         return {

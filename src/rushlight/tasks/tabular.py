@@ -20,8 +20,7 @@ _LEAST_ROWS_IN_A_CLASS = 3
 def open_table(data: Any, options: Options, likely_header: bool | None = None) -> Table:
     """Read a path or Python data with the user's options, and tell them what was guessed or skipped."""
     table = as_table(data, likely_header=likely_header, **options.reading())
-    for note in table.notes:
-        say(note)
+    say(*table.notes)
     return table
 
 

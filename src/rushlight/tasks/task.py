@@ -159,16 +159,6 @@ class Task(ABC):
     def predict(self, model: nn.Module, examples: Examples, recipe: Recipe) -> dict[str, np.ndarray]:
         """The columns of the written table, in order: `examples.shown`, "prediction", and any others."""
 
-    def generate(
-        self,
-        model: nn.Module,
-        prompt: str | None,
-        *,
-        length: int | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        beam: int | None = None,
-    ) -> str:
-        """Text from the seeded default generator. Settings are checked for range; refuse any that has no use."""
+    def generate(self, model: nn.Module, prompt: str | None, **settings: Any) -> str:
+        """Text from the seeded default generator. `settings` are those given of `options.GENERATION`."""
         raise TaskError(f"A run for the task {self.name} writes no text. Use predict.")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,9 @@ import numpy as np
 from rushlight import nn
 from rushlight.core import Tensor, cat
 from rushlight.data import DataLoader, LengthBatchSampler, default_convert
-from rushlight.data.tables import Column
+from rushlight.data.sequences import padded_lengths
+from rushlight.data.tables import Column, label_key, name_key, plain
+from rushlight.data.text_files import read_text
 from rushlight.data.tokens import PADDING, RESERVED, UNKNOWN, Tokeniser, choose_tokens
 from rushlight.models.recurrent import SequenceClassifier
 from rushlight.models.sequences import MaskedConv1d, masked, mean_over_time
@@ -56,11 +61,9 @@ def shape_of(token: str) -> str:
 
 
 def padded(batch: Sequence[tuple[np.ndarray, Any]]) -> Any:
-    """Tokens, lengths and targets. The width is one of 8, 12, 16, 24, 32, ..., for each new shape costs a trace."""
+    """Tokens, lengths and targets."""
     lengths = np.array([len(tokens) for tokens, _ in batch])
-    longest = max(int(lengths.max()), 8)
-    step = 2 ** ((longest - 1).bit_length() - 2)
-    rows = np.full((len(batch), -(-longest // step) * step), PADDING, np.int64)
+    rows = np.full((len(batch), padded_lengths(max(lengths.max(), 8))), PADDING, np.int64)
     rows[np.arange(rows.shape[1]) < lengths[:, None]] = np.concatenate([tokens for tokens, _ in batch])
     return default_convert([rows, lengths, np.array([target for _, target in batch])])
 
@@ -115,10 +118,32 @@ class TextTask(Supervised):
         name = self.preparation["text_column"]
         if isinstance(data, list | tuple | np.ndarray) and all(isinstance(text, str) for text in data):
             data = {name: list(data)}
-        later = Layout(data, self.options, self.preparation["layout"])
+        is_file = isinstance(data, str | os.PathLike)
+        options = self._for_lines(Path(data)) if is_file and not labelled else self.options
+        later = Layout(data, options, self.preparation["layout"])
         columns = later.table.columns
         column = columns[0] if len(columns) == 1 and not labelled else later.require([name])[0]
         return later.examples({"text": word_array(column.words())}, self.classes, labelled, [])
+
+    def _for_lines(self, path: Path) -> Options:
+        """Options that keep a bare list of texts whole. Left to a guess, its commas would part it into columns."""
+        options = self.options
+        if options.separator or not path.is_file() or path.suffix.lower() not in ("", ".txt", ".csv", ".tsv"):
+            return options
+        lines = [line.strip() for line in read_text(path, options.encoding)[0][:100_000].splitlines() if line.strip()]
+        names = {name_key(name) for name in (self.preparation["text_column"], "text", "message")}
+        labels = set(map(label_key, self.preparation["outcome"].get("classes", ())))
+
+        def has_fields(line: str) -> bool:
+            fields = [field.strip('" ') for field in re.split("[,;|]", line)]
+            known = (name_key(field) in names or label_key(field) in labels for field in fields)
+            return "\t" in line or (len(fields) > 1 and (any(known) or bool(re.match(r"[\d.-]*[,;|]\S", line))))
+
+        if not lines or any(map(has_fields, lines[:5])):
+            return options
+        header = name_key(lines[0].strip('"')) in names if options.header is None else options.header
+        say(f"{path}: reading each line{' below the first' * header} as one text. If it has columns, use --separator.")
+        return replace(options, separator="tab", header=header, skip_lines=options.skip_lines or 0)
 
     def check(self, examples: Examples) -> None:
         super().check(examples)
@@ -182,7 +207,7 @@ class TextTask(Supervised):
 
 
 def _texts(examples: Examples) -> list[str]:
-    return [text or "" for text in examples.inputs["text"]]
+    return [plain(str(text or "")) for text in examples.inputs["text"]]
 
 
 def _check_lengths(examples: Examples, lengths: list[int], kind: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 from rushlight import nn
 from rushlight.data.tokens import UNKNOWN, Vocabulary
@@ -66,6 +67,8 @@ def warn_of_unknown(vocabulary: Vocabulary, texts: Iterable[str], where: str) ->
         warnings.warn(f"{where}: not in the vocabulary, and so read as unknown: {listed(unknown)}.", stacklevel=2)
 
 
-def refuse_settings(reason: str, **settings: object) -> None:
-    if given := [option(name) for name, value in settings.items() if value is not None]:
+def settings_used(settings: Plain, reason: str, **defaults: Any) -> list[Any]:
+    """The values of those that have `defaults`, in their order. Any other is refused, with the reason."""
+    if given := [option(name) for name in settings if name not in defaults]:
         raise TaskError(f"{listed(given)} cannot be used here: {reason}.")
+    return list((defaults | settings).values())

@@ -6,14 +6,13 @@ import json
 import os
 from contextlib import nullcontext
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from rushlight import nn
 from rushlight.core import no_grad
 from rushlight.core.generator import Generator, drawing_from
 from rushlight.core.serialization import write_atomically
-from rushlight.data.errors import DataError
+from rushlight.data.errors import DataError, existing
 from rushlight.tasks import choices
 from rushlight.tasks.examples import Examples
 from rushlight.tasks.folder import CODE_FILE, DESCRIPTION_FILE, Description, Location, RunFolder
@@ -60,9 +59,8 @@ def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwri
     if earlier := folder.earlier(resume, overwrite):
         with folder.blamed(DESCRIPTION_FILE):
             options = choices.resumed(earlier, options)
-    for path in (data, options.val, options.test):
-        if path is not None and not Path(path).exists():
-            raise TaskError(f"{path} does not exist.")
+    for path in filter(None, (data, options.val, options.test)):
+        existing(path)
     from rushlight.tasks.inference import inferred  # it loads every reader, which predicting can do without
 
     kind = task_named(options.task or inferred(data, options))

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from rushlight.data.errors import DataError
+from rushlight.data.errors import DataError, existing
 from rushlight.data.idx import find_idx, has_idx_files, read_images
 from rushlight.data.images import folders
 from rushlight.data.images.errors import ImageError
 from rushlight.data.images.pictures import SUFFIXES, Form, is_picture, read_picture
 from rushlight.data.images.sets import IdxImages, ImageSet, NpzImages, Pictures, Stack
 from rushlight.data.npz import find_npz
+from rushlight.data.splits import most_held_out
 
 __all__ = [
     "Form",
@@ -33,19 +34,13 @@ Location = str | os.PathLike[str]
 _ARRAY_SUFFIXES = ".npz", ".npy"
 
 
-def _existing(data: Location) -> Path:
-    if not (path := Path(data)).exists():
-        raise ImageError(f"{path} does not exist.")
-    return path
-
-
 def _is_npz(path: Path) -> bool:
     return path.suffix.lower() in _ARRAY_SUFFIXES and not path.is_dir()
 
 
 def open_labelled(data: Location) -> tuple[dict[str, ImageSet], list[str]]:
     """The sets under "train", "validation" or "test", and notes on what is passed over."""
-    path = _existing(data)
+    path = existing(data)
     if _is_npz(path):
         return {name: NpzImages(pair) for name, pair in find_npz(path).items()}, []
     if has_idx_files(path):
@@ -61,7 +56,7 @@ def open_labelled(data: Location) -> tuple[dict[str, ImageSet], list[str]]:
 
 def open_unlabelled(data: Location) -> tuple[ImageSet | np.ndarray, list[str]]:
     """A picture, all those below a folder, an IDX file's array, or the most held-out split of an .npz or IDX folder."""
-    path = _existing(data)
+    path = existing(data)
     if _is_npz(path) or (path.is_dir() and has_idx_files(path)):
         sets, notes = open_labelled(path)
         return most_held_out(sets), notes
@@ -69,10 +64,6 @@ def open_unlabelled(data: Location) -> tuple[ImageSet | np.ndarray, list[str]]:
         files, notes = folders.find_pictures(path)
         return Pictures(path, files), notes
     return (Pictures(path, [path]) if is_picture(path) else read_images(path)), []
-
-
-def most_held_out(sets: dict[str, ImageSet]) -> ImageSet:
-    return sets.get("test") or sets.get("validation") or sets["train"]
 
 
 def _mostly_pictures(folder: Path, enough: int = 1000) -> bool:

@@ -56,8 +56,7 @@ def _wanted_size(options: Options, expected: pretrained.Expected) -> list[int] |
 
 
 def _noted(found: tuple[Any, list[str]]) -> Any:
-    for note in found[1]:
-        say(note)
+    say(*found[1])
     return found[0]
 
 

@@ -9,15 +9,10 @@ import numpy as np
 
 from rushlight.core import Tensor, from_numpy
 from rushlight.data import DataLoader, LengthBatchSampler
+from rushlight.data.sequences import padded_lengths
 from rushlight.data.tokens import PADDING
 from rushlight.tasks.examples import Spans
 from rushlight.tasks.token_models import IGNORED
-
-
-def padded_lengths(lengths: np.ndarray) -> np.ndarray:
-    """Rounded up to 4, 8, 12, 16, 24, 32, 48 and so on, for each new shape is traced and planned anew."""
-    step = 2 ** np.maximum(np.ceil(np.log2(lengths)).astype(np.int64) - 2, 2)
-    return np.asarray(-(-lengths // step) * step)
 
 
 def padded(sequences: Spans, padding: int = PADDING) -> tuple[Tensor, Tensor]:

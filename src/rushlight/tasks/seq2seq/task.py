@@ -159,25 +159,15 @@ class Seq2SeqTask(Task):
         token_models.warn_of_unknown(self.source_vocabulary, pairs.sources_of(examples), examples.source)
         return {**examples.shown, "prediction": np.array(self._written(model, examples), object)}
 
-    def generate(
-        self,
-        model: nn.Module,
-        prompt: str | None,
-        *,
-        length: int | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        beam: int | None = None,
-    ) -> str:
+    def generate(self, model: nn.Module, prompt: str | None, **settings: Any) -> str:
         reason = "a seq2seq run searches for the likeliest output"
-        token_models.refuse_settings(reason, temperature=temperature, top_k=top_k, top_p=top_p)
+        beam, length = token_models.settings_used(settings, reason, beam=DEFAULT_BEAM, length=None)
         if not prompt or not prompt.strip():
             raise TaskError("A seq2seq run needs a source to read. Give it with --prompt.")
-        if beam is not None and beam > MAX_BEAM:
+        if beam > MAX_BEAM:
             raise TaskError(f"--beam is at most {MAX_BEAM}, not {beam:,}.")
         token_models.warn_of_unknown(self.source_vocabulary, [prompt.strip()], "The prompt")
-        return self._written(model, pairs.listed_pairs([prompt], labelled=False), beam or DEFAULT_BEAM, length)[0]
+        return self._written(model, pairs.listed_pairs([prompt], labelled=False), beam, length)[0]
 
     def _encoded_pairs(self, examples: Examples) -> tuple[Spans, Spans]:
         targets = _encoded(self.target_vocabulary, pairs.targets_of(examples), examples)
