@@ -17,6 +17,7 @@ COLUMNS = {
     "chinese": lambda n: f"这是一条没有空格的很长的中文评论{n}",
     "word": lambda n: f"word{n}",
     "sounds": lambda n: f"W ER D {n}",
+    "topic": lambda n: f"topic{n // 3}",
     "hour": lambda n: str(np.datetime64("2020-01-01T00:00") + np.timedelta64(n, "h")),
     "born": lambda n: str(np.datetime64("1950-01-01") + n * n * 7919 % 9000),
 }
@@ -49,6 +50,8 @@ def readings(path, **options):
         ("label review x", {"target": "label", "tokens": "words"}, "text"),
         ("word sounds", {"header": True}, "seq2seq"),
         ("word sounds x", {"source": 1, "target": 2}, "seq2seq"),
+        ("review topic", {"target": "topic"}, "text seq2seq"),
+        ("review topic", {"target": "topic", "as_": "classes"}, "text"),
         ("hour x y", {"target": "y"}, "table forecast"),
         ("hour x label", {"target": "label"}, "table series"),
         ("hour x y", {"target": "y", "horizon": 3}, "forecast"),

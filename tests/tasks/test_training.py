@@ -139,6 +139,8 @@ def test_runs_are_ranked_by_validation_alone(rows, tmp_path):
     assert not list(tmp_path.glob("*/looks.json"))
     with pytest.warns(UserWarning, match="validated on different examples"):
         compare([good, train(rows, tmp_path / "seeded", **QUICK, seed=1).path])
+    with pytest.warns(UserWarning, match="read different data"):
+        compare([good, train(write_rows(tmp_path / "other.csv", seed=1), tmp_path / "other", **QUICK).path])
     numbers = [train(rows, tmp_path / str(lr), **QUICK | {"target": "x"}, lr=lr).path for lr in (1e-9, 0.01)]
     assert compare(numbers)[0]["run"] == str(numbers[1])
     with pytest.raises(TaskError, match="cannot be ranked against"):

@@ -30,7 +30,7 @@ def _entry(path: Location) -> dict[str, Any]:
             "interval": scores.get(f"{metric}_interval"),
             "loss": math.nan if scores["loss"] is None else float(scores["loss"]),
             "seconds": float(result["seconds"]),
-            "validation_sha256": description["data"]["sha256"]["validation"],
+            "digests": [description["data"]["sha256"][split] for split in ("validation", "test")],
             "tokens": description["options"].get("tokens"),
         }
 
@@ -42,17 +42,23 @@ def compare(runs: Iterable[Location]) -> list[dict[str, Any]]:
         if any(entry[key] != entries[0][key] for key in ("task", "metric")):
             first, other = (f"{each['run']} ({each['task']}, {each['metric']})" for each in (entries[0], entry))
             raise TaskError(f"{first} cannot be ranked against {other}.")
-    if len({entry.pop("validation_sha256") for entry in entries}) > 1:
+    validations, tests = ({entry["digests"][split] for entry in entries} for split in (0, 1))
+    if len(validations) > 1 and len(tests) > 1:
+        warnings.warn(
+            "These runs read different data, or read them differently, so their scores may not compare.", stacklevel=2
+        )
+    elif len(validations) > 1:
         warnings.warn(
             "These runs were validated on different examples, so part of any gap between them is chance. "
             "The same data and --seed, or the same --val, give the same examples.",
             stacklevel=2,
         )
-    if len({entry.pop("tokens") for entry in entries}) > 1 and entries[0]["metric"] == "loss":
+    if len({entry["tokens"] for entry in entries}) > 1 and entries[0]["metric"] == "loss":
         warnings.warn("These runs differ in --tokens, and a loss for each token compares only like ones.", stacklevel=2)
 
     def badness(entry: dict[str, Any]) -> tuple[bool, float, float]:
         sign = -1 if entry["metric"] in _HIGHER_IS_BETTER else 1
         return math.isnan(entry["value"]), sign * entry["value"], entry["loss"]
 
-    return sorted(entries, key=badness)
+    shown = [{key: value for key, value in entry.items() if key not in ("digests", "tokens")} for entry in entries]
+    return sorted(shown, key=badness)

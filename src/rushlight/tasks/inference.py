@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,9 @@ _PURPOSES = {
     "seq2seq": "to write the text in one column from that in another",
 }
 _PROSE_WORDS = 6  # the mean length from which free text is writing, not names or addresses
-_MOST_LABELS = 100  # beyond which a column that seldom repeats holds texts
+_MOST_LABELS = 100
+_HANDFUL = 10
+_TEXT_REPEATS, _LABEL_REPEATS = 2, 5  # between them, a target could be either
 _GLANCE = 2**16  # bytes
 
 
@@ -85,19 +88,23 @@ def _of_table(table: Table, options: Options) -> list[str]:
     if options.target is None:
         if ordered:
             return ["forecast"]
-        if len(table.columns) == 2 and all(map(_holds_texts, table.columns)):
+        if len(table.columns) == 2 and max(map(_repeats, table.columns)) < _TEXT_REPEATS:
             return ["seq2seq"]
         raise TaskError(f"Name the column to predict with --target. {table.path} has {listed(table.names, 30)}.")
     target = table.column(options.target)
     if ordered:
         return _in_time(target, options)
-    writes = options.as_ is None and _holds_texts(target)
-    if options.source is not None:
-        return ["seq2seq" if writes else "text"]
+    labelling = ["text"] if options.source is not None else _of_columns(table, target, options)
+    has_words = any(column.kind == "words" for column in table.columns if column is not target)
+    if options.as_ is not None or not (has_words or options.source) or (repeats := _repeats(target)) >= _LABEL_REPEATS:
+        return labelling
+    return ["seq2seq"] if repeats < _TEXT_REPEATS else [*labelling, "seq2seq"]
+
+
+def _of_columns(table: Table, target: Column, options: Options) -> list[str]:
+    """For a target that is a label or a number."""
     named = [target, *(table.column(name) for name in (options.group, *(options.ignore or ())) if name)]
     roles = {column: role_of(column) for column in table.columns if column not in named}
-    if writes and any(column.kind == "words" for column in roles):
-        return ["seq2seq"]
     usable = [column for column, role in roles.items() if role in (NUMBER, DATE, CATEGORY)]
     texts = [column for column, role in roles.items() if role in (FREE_TEXT, IDENTIFIER) and column.kind == "words"]
     prose = [column for column in roles if column.kind == "words" and _is_prose(column)]
@@ -110,10 +117,11 @@ def _of_table(table: Table, options: Options) -> list[str]:
     return ["table"]
 
 
-def _holds_texts(column: Column) -> bool:
+def _repeats(column: Column) -> float:
+    """How often each word or text occurs. Numbers, and a handful of words, are as good as endlessly repeated."""
     words = [word for word in column.words() if word]
     distinct = len(set(words))
-    return column.kind == "words" and distinct > max(min(len(words) / 2, _MOST_LABELS), len(words) / 5)
+    return len(words) / distinct if column.kind == "words" and distinct > _HANDFUL else math.inf
 
 
 def _is_prose(column: Column) -> bool:
