@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import warnings
+from typing import TypeVar
 
 import numpy as np
 
 from rushlight.data import grouped_split, stratified_split
 from rushlight.tasks.examples import Examples
 from rushlight.tasks.identity import codes, duplicate_codes
-from rushlight.tasks.messages import TaskError, listed
+from rushlight.tasks.messages import TaskError, listed, say
+from rushlight.tasks.options import Options
 
+T = TypeVar("T")
 _FEW = 20  # distinct inputs, below which repeats are what the data are made of, not copies
 
 
@@ -78,6 +81,14 @@ def hold_out(examples: Examples, fraction: float, seed: int, stratify: bool = Tr
     if not out.any():
         raise ValueError("every group is needed in training, as the only one with some label")
     return np.flatnonzero(~out), np.flatnonzero(out)
+
+
+def with_a_test(splits: dict[str, T], options: Options) -> dict[str, T]:
+    """Where files hold only a training and a validation split, the second is the one that their makers score on."""
+    if splits.keys() != {"train", "validation"} or options.test is not None:
+        return splits
+    say("The validation files are the test split, as there is no other.")
+    return {"train": splits["train"], "test": splits["validation"]}
 
 
 def note_leaks(train: Examples, other: Examples, role: str) -> None:

@@ -25,6 +25,7 @@ from rushlight.tasks.image.reading import spelt
 from rushlight.tasks.messages import TaskError, say
 from rushlight.tasks.options import Options
 from rushlight.tasks.recipe import Recipe
+from rushlight.tasks.splitting import with_a_test
 from rushlight.tasks.supervised import Supervised
 from rushlight.tasks.task import Plain
 from rushlight.train.sources import Data
@@ -83,9 +84,8 @@ class ImageTask(Supervised):
         sets = _noted(open_labelled(data))
         if "train" not in sets:
             raise TaskError(f"{data} has only {' and '.join(sets)} images, and none for training.")
-        if isinstance(sets.get("validation"), Pictures) and "test" not in sets and options.test is None:
-            sets["test"] = sets.pop("validation")
-            say(f"{sets['test'].source} is the test split, as there is no other")
+        if isinstance(sets.get("validation"), Pictures):
+            sets = with_a_test(sets, options)
         form = reading.common_form(sets["train"].forms(), size) if isinstance(sets["train"], Pictures) else None
         groups = {name: _held_out_groups(sets[name], options) for name in sets.keys() - {"train"}}
         groups["train"] = None if options.group is None else sets["train"].groups(options.group)

@@ -20,6 +20,7 @@ from rushlight.data.splits import most_held_out
 from rushlight.tasks.examples import Examples
 from rushlight.tasks.messages import TaskError, listed, say
 from rushlight.tasks.options import READING_OPTIONS, Options
+from rushlight.tasks.splitting import with_a_test
 from rushlight.tasks.task import Plain
 
 LOG_OPTIONS = READING_OPTIONS | {"target", "group", "time", "ignore", "window", "stride"}
@@ -67,11 +68,7 @@ def log_splits(path: Path) -> dict[str, Path]:
     """The folders, or else the files, named train, val and test. Failing those, all is for training."""
     entries = sorted(path.iterdir()) if path.is_dir() else []
     splits = {SPLIT_WORDS[entry.stem.lower()]: entry for entry in entries if entry.stem.lower() in SPLIT_WORDS}
-    if "train" not in splits:
-        return {"train": path}
-    if "test" not in splits and "validation" in splits:
-        splits["test"] = splits.pop("validation")
-    return splits
+    return splits if "train" in splits else {"train": path}
 
 
 def read_logs(
@@ -82,7 +79,7 @@ def read_logs(
     cut: Callable[[Log, Plain], Examples],
 ) -> dict[str, Examples]:
     """The windows of each split. The training log decides the layout: its columns, its clock and how it is cut."""
-    paths = log_splits(path)
+    paths = with_a_test(log_splits(path), options)
     if len(paths) > 1:
         say(f"In {path}, only these are read: {', '.join(f'{each.name} ({name})' for name, each in paths.items())}.")
     roles = Roles(options.target, options.group, options.time, tuple(options.ignore or ()), numeric)

@@ -17,6 +17,7 @@ from rushlight.tasks.examples import Examples, Spans
 from rushlight.tasks.messages import TaskError, say
 from rushlight.tasks.options import Options, option
 from rushlight.tasks.series.files import ARRAY_SUFFIXES, archive_splits, is_archive
+from rushlight.tasks.splitting import with_a_test
 from rushlight.tasks.task import Plain
 
 _FOR_LOGS = "target", "time", "window", "stride", "ignore"
@@ -41,8 +42,7 @@ def read_sequences(path: Path, options: Options) -> dict[str, Examples]:
     layout: Plain = {"numeric": options.as_ == "number"}
     splits = _read(files.pop("train"), options, layout, True)
     splits |= {name: most_held_out(_read(file, options, layout, True)) for name, file in files.items()}
-    if "test" not in splits and "validation" in splits:
-        splits["test"] = splits.pop("validation")
+    splits = with_a_test(splits, options)
     if "train" not in splits:
         raise TaskError(f"{path} holds no training arrays. Name them x and y, or x_train and y_train.")
     return splits
