@@ -54,7 +54,9 @@ def task_for(path, **options):
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("table")
     data = save(folder / "shop.csv", ROWS)
-    return load_run(train(data, folder / "run", task="table", target="sale", ignore="price", progress=False).path)
+    return load_run(
+        train(data, folder / "run", task="table", target="sale", ignore="price", epochs=30, progress=False).path
+    )
 
 
 def test_it_learns_and_spells_labels_as_they_were(run):
@@ -74,7 +76,7 @@ def test_it_says_what_it_makes_of_each_column(tmp_path, capsys):
 
 def test_a_number_comes_back_in_its_units(tmp_path):
     data = save(tmp_path / "a.csv", without(ROWS, "sale", "day"))
-    run = train(data, tmp_path / "run", task="table", target="price", progress=False)
+    run = train(data, tmp_path / "run", task="table", target="price", epochs=30, progress=False)
     assert run.evaluate()["rmse"] < 40
     assert_allclose(run.predict({"size": [0, 1], "colour": ["red", "green"], "weight": [5, 5]}), [1300, 1200], atol=50)
 

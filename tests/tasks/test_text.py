@@ -47,6 +47,14 @@ def test_one_row_with_or_without_label_and_header(run, tmp_path, start):
     assert run.predict(path).tolist() == ["Spam"]
 
 
+@pytest.mark.parametrize("start", ["", "text\n"])
+def test_commas_do_not_part_a_list_of_texts(run, tmp_path, start):
+    texts = ["09990000, ban cel", "hello, it’s dit"]
+    path = tmp_path / "new.csv"
+    path.write_text(start + "\n".join(texts), encoding="utf-8")
+    assert_allclose(run.probabilities(path), run.probabilities([text.replace("’", "'") for text in texts]))
+
+
 def test_too_long_a_text_is_refused_by_line(run, tmp_path):
     path = save(tmp_path / "long.tsv", [("ham", "hello"), ("ham", "a " * (MOST_TOKENS + 1))])
     with pytest.raises(ValueError, match="line 2: this text has 30,001 words"):

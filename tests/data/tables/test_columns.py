@@ -119,6 +119,12 @@ def test_ambiguous_dates_are_never_twelve_days_of_january(column):
     assert_array_equal(column(*texts).dates("mdy"), monthly)
 
 
+def test_a_spreadsheets_serial_numbers_are_dates_only_under_such_a_name(read):
+    table = read("Start Date,salary\n45300.25,45300\n,45301\n")
+    assert [column.kind for column in table.columns] == ["date", "number"]
+    assert_array_equal(table.column(1).dates(), np.array(["2024-01-09T06:00", "NaT"], "datetime64[us]"))
+
+
 def test_one_late_cell_settles_the_order(column):
     found = column(*["01/02/2020"] * 500, "13/02/2020")
     assert found.date_order == "dmy" and found.dates("mdy")[0] == np.datetime64("2020-02-01")

@@ -105,6 +105,9 @@ def test_skip_lines_overrules(read):
         ("Hi.\t嗨。\nRun.\t跑。\n", False),
         ("ham\tOk\n" + "ham\ta b\nspam\tc d\nham\te\nspam\tf\n", False),
         ("kind\tbody\n" + "ham\ta b\nspam\tc d\nham\te\nspam\tf\n", True),
+        ("ham\n" * 3 + "spam\nham\n" * 3, False),
+        ("odd\tGo on, it is a long way.\n" + "ham\ta b\nspam\tc d\nham\te\nspam\tf\n", False),
+        ("Do you like the new shop?,Why?\n" + "yes,near\nno,far\n" * 3, True),
         ("1\tNaN\t0.5\n2\t0.1\t0.3\n", False),
     ],
 )

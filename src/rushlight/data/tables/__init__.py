@@ -28,7 +28,7 @@ Whatever cannot be read raises ``TableError``, a ``ValueError`` whose message na
 from rushlight.data.tables.columns import Column, Kind
 from rushlight.data.tables.options import TableError, TableOptions
 from rushlight.data.tables.reading import TABLE_SUFFIXES, as_table, read_table
-from rushlight.data.tables.spelling import label_key, name_key, named_lines
+from rushlight.data.tables.spelling import label_key, name_key, named_lines, plain
 from rushlight.data.tables.table import Table
 
 __all__ = [
@@ -42,5 +42,6 @@ __all__ = [
     "label_key",
     "name_key",
     "named_lines",
+    "plain",
     "read_table",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +12,13 @@ from typing import Literal
 
 import numpy as np
 
-from rushlight.data.tables.dates import Dates, is_date, parse_dates
+from rushlight.data.tables.dates import Dates, from_serials, is_date, parse_dates
 from rushlight.data.tables.numbers import first_ambiguous, is_number, parse_numbers, proven_mark
 from rushlight.data.tables.options import TableError, TableOptions
 from rushlight.data.tables.spelling import is_gap, label_key, quoted, tidy
 
 Kind = Literal["number", "date", "words", "empty"]
+_DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|datetime|datum|timestamp|when)$)|[a-z]Date$")
 
 
 @dataclass(eq=False)
@@ -64,7 +66,7 @@ class Column:
         if not self._sample:
             return "empty"
         if self._might_be(is_number) and self._fits(np.isfinite(self._numbers[0]), self._numbers[1]):
-            return "number"
+            return "date" if _DATE_NAME.search(self.name) and self._serials else "number"
         if self._might_be(is_date) and self._fits(~np.isnat(self._dates[0].values), self._dates[0].strays):
             return "date"
         return "words"
@@ -153,7 +155,11 @@ class Column:
 
     @cached_property
     def _dates(self) -> list[Dates]:
-        return parse_dates(self.texts, self.source.options.date_order)
+        return [self._serials] if self._serials else parse_dates(self.texts, self.source.options.date_order)
+
+    @cached_property
+    def _serials(self) -> Dates | None:
+        return from_serials(self._numbers[0]) if self._might_be(is_number) and not len(self._numbers[1]) else None
 
     @cached_property
     def _sample(self) -> Sequence[str]:

@@ -70,6 +70,15 @@ def parse_dates(texts: Sequence[str], order: str | None) -> list[Dates]:
     return [first, *(other for other in others if not np.array_equal(other.values, first.values, equal_nan=True))]
 
 
+def from_serials(numbers: np.ndarray) -> Dates | None:
+    """The dates that a spreadsheet shows as these numbers once they lose their format, if all lie in 1954 to 2064."""
+    known = numbers[~np.isnan(numbers)]
+    if not len(known) or known.min() < 20_000 or known.max() > 60_000:
+        return None
+    values = np.datetime64("1899-12-30", "us") + (numbers * 86_400).round().astype("timedelta64[s]")
+    return Dates("ymd", values, np.zeros(0, np.int64), np.zeros(len(numbers), bool))
+
+
 def _read(texts: Sequence[str], order: str) -> Dates:
     ticks, zoned, strays = [], [], []
     for row, text in enumerate(texts):

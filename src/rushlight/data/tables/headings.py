@@ -27,7 +27,8 @@ def _is_value(cell: str) -> bool:
 
 def _beside(row: Row, below: list[Row]) -> list[tuple[str, list[str]]]:
     """Each cell of `row`, with the filled cells under it."""
-    columns = zip_longest(*(other[:_SAMPLE_COLUMNS] for other in below[:SAMPLE_ROWS] if other != row), fillvalue="")
+    others = (other for other in below[:SAMPLE_ROWS] if other != row or len(row) == 1)  # a header may come again
+    columns = zip_longest(*(other[:_SAMPLE_COLUMNS] for other in others), fillvalue="")
     cells = zip_longest(row[:_SAMPLE_COLUMNS], columns, fillvalue="")
     return [(cell.strip(), [other.strip() for other in column if not is_gap(other)]) for cell, column in cells]
 
@@ -60,10 +61,11 @@ def is_header(row: Row, below: list[Row]) -> bool | None:
         return True
     if any(_are_categories(cells) and _recurs(cell, cells) for cell, cells in words):
         return False
-    named = len(over_values) + sum(_are_categories(cells) or bool(_USUAL_NAMES.fullmatch(c)) for c, cells in words)
+    usual = any(_USUAL_NAMES.fullmatch(cell) for cell, _ in words)
     if not values:
-        return True if named else None
-    return len(over_values) >= len(values) or _are_numbered_names(values, below, bool(named))
+        return usual or None
+    named = usual or bool(over_values) or any(_are_categories(cells) for _, cells in words)
+    return len(over_values) >= len(values) or _are_numbered_names(values, below, named)
 
 
 def _are_numbered_names(cells: list[str], below: list[Row], beside_names: bool) -> bool:
@@ -81,7 +83,9 @@ def _are_numbered_names(cells: list[str], below: list[Row], beside_names: bool) 
 def looks_like_names(row: Row, below: list[Row]) -> bool:
     """The last resort, in a table of words alone: short, distinct cells that are not spelt like those below."""
     columns = [(cell, cells) for cell, cells in _beside(row, below) if cell]
-    if any(not _NAME.fullmatch(cell) or len(cell.split()) > 3 or cell in cells for cell, cells in columns):
+    # Over categories, anything new may be a name, such as a survey's question.
+    free = [(cell, cells) for cell, cells in columns if not _are_categories(cells)]
+    if any(not _NAME.fullmatch(cell) or len(cell.split()) > 3 or cell in cells for cell, cells in free):
         return False
     all_capitals = all(cells and all(map(str.isupper, [cell, *cells])) for cell, cells in columns)
     return len(dict(columns)) == len(columns) and not all_capitals

@@ -29,7 +29,8 @@ def lay_out(path: Path, grid: Grid, options: TableOptions, likely_header: bool |
         if grid.rows and _has_header(grid, options.header, likely_header):
             names, header_line = grid.rows[0], grid.lines[0]
             grid.keep(slice(1, None))
-            grid.skip([row for row, cells in enumerate(grid.rows) if cells == names], "the header again")
+            if len(set(names)) > 1:
+                grid.skip([row for row, cells in enumerate(grid.rows) if cells == names], "the header again")
             units = _take_units(grid)
         else:
             header_line = 0

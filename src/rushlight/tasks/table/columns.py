@@ -25,8 +25,11 @@ def role_of(column: Column) -> str:
     if column.kind == "date":
         return DATE
     named_id = bool(_ID_NAME.search(column.name))
-    if column.kind == "number" and not named_id and not _are_codes(column):
-        return IDENTIFIER if _counts_rows(column.numbers()) else NUMBER
+    if column.kind == "number" and not _are_codes(column):
+        if not named_id:
+            return IDENTIFIER if _counts_rows(column.numbers()) else NUMBER
+        if any("." in label_key(text) for text in column.texts[:100]):
+            return NUMBER  # such as a refractive index
     counts = Counter(filter(None, column.words()))
     unrepeated = len(counts) == counts.total() or len(counts) > max(counts.total() / 2, _ROWS_TO_TELL)
     if not unrepeated:
