@@ -65,6 +65,11 @@ def test_a_skipped_line_is_named(read, form, said):
     assert f"skipped {said}" in note
 
 
+def test_details_as_wide_as_the_table(read):
+    table = read("Device,X1\nRate,10\n\ntime,speed\n1,2\n2,3\n")
+    assert table.names == ("time", "speed") and table.lines.tolist() == [5, 6]
+
+
 def test_units_are_kept(read):
     assert [column.unit for column in read(SAVED_AS["units"]).columns] == ["", "", "mm", "g"]
 

@@ -105,6 +105,19 @@ def is_units(row: Row, below: list[Row]) -> bool:
     return bool(over_values) and (only_dashes or not all(map(is_gap, over_values)))
 
 
+def _after_details(rows: list[Row], lines: list[int], top: int) -> int:
+    """Past pairs such as "Rate,10" that are as wide as the table, if an empty line and a header end them."""
+    for index in range(top, min(len(rows) - 1, _MOST_TITLE_ROWS)):
+        row = rows[index]
+        if _is_value(row[0].strip()):
+            break
+        if index > top + 1 and lines[index] > lines[index - 1] + 1 and row != rows[top]:
+            columns = _beside(row, rows[index + 1 :])
+            if all(_are_values(cells) for _, cells in columns) and _names_values(row, rows[index + 1 :]):
+                return index
+    return top
+
+
 def title_rows(rows: list[Row], lines: list[int]) -> int:
     """How many rows at the top are a title, comments, details of an export, or the names of groups of columns."""
     sample = rows[: _MOST_TITLE_ROWS + SAMPLE_ROWS]
@@ -127,7 +140,7 @@ def title_rows(rows: list[Row], lines: list[int]) -> int:
     remarks = next((index for index in range(limit) if not is_remark(index)), limit)
     top = next((index for index in range(remarks, limit + 1) if not is_sparse(index)), remarks)
     if top == remarks:
-        return top
+        return _after_details(sample, lines, top)
     if _names_values(rows[top], rows[top + 1 : top + 1 + SAMPLE_ROWS]):
         # A header with nameless columns is sparse too, and its units would pass for names.
         names_over_units = filled(rows[top - 1]) > full / 2 and bool(re.search(r"[\[°%]", "".join(rows[top])))

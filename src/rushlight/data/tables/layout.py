@@ -104,7 +104,11 @@ def _check_widths(grid: Grid, names: Row | None, header_line: int) -> None:
     odd = [row for row, cells in enumerate(grid.rows) if len(cells) != width]
     row, found = odd[0], len(grid.rows[odd[0]])
     if found < width:
-        remedy = "The file seems to be cut off." if row == len(grid.rows) - 1 else "Give an empty field for each gap."
+        remedy = (
+            "The file is cut off, or ends in a remark."
+            if row == len(grid.rows) - 1
+            else "Give an empty field for each gap."
+        )
     elif width == 1:
         remedy = "If the first line is a title, use --skip-lines; if the table has one column, --separator tab."
     else:
