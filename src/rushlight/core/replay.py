@@ -104,7 +104,8 @@ class Replay:
         self.written = list(trace.writes)
         self.succeeded = [storage for storage in self.written if storage in trace.inputs]
         self.touched = {*trace.inputs, *trace.writes}
-        for storage in *self.touched, *[each[0]._storage for each in (*self.watched, *recording.grads)]:
+        tensors = [tensor for tensor, _ in self.watched] + [tensor for tensor, _, _, _ in recording.grads]
+        for storage in *self.touched, *[tensor._storage for tensor in tensors]:
             storage.traced = True
         self.cleared = [tensor for tensor, node, _, _ in recording.grads if node is None]
         self.graded = [tensor for tensor, node, _, _ in recording.grads if node is not None]

@@ -59,7 +59,7 @@ class Executable:
         self.table = (ctypes.c_int64 * (FIRST_INPUT + plan.inputs + sum(home is None for home, _ in self.homes)))()
         self.table[ERRORS] = ctypes.addressof(self.errors)
         self.addresses = ctypes.addressof(self.words), ctypes.addressof(self.table)
-        self.preparation = plan.preparation and Executable(plan.preparation, target)
+        self.preparation = None if plan.preparation is None else Executable(plan.preparation, target)
         self.leading: list[Buffer] = []
         self.seconds = 0.0  # spent while profiling
 
