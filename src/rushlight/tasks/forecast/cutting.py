@@ -35,7 +35,8 @@ def choose_cut(log: Log, options: Options) -> Plain:
     typical = int(np.median(np.repeat(stretches, stretches)))
     period = len(log.times) // len(log.groups) if by_group else len(np.unique(log.times))
     wanted = min(max(4 * horizon, 4 * season if season and season <= LONGEST_DEFAULT else 0, 64), LONGEST_DEFAULT)
-    window = options.window or max(min(wanted, period // 8, (typical - horizon) // 2), 2)
+    affordable = max(period // 8, season if season and 4 * season <= period else 0)
+    window = options.window or max(min(wanted, affordable, (typical - horizon) // 2), 2)
     if max(window, horizon) > LONGEST:
         raise TaskError(f"--window and --horizon may be up to {LONGEST:,} steps, not {max(window, horizon):,}.")
     # A stride that shares a factor with the season would never start a window at some times of day.

@@ -29,6 +29,7 @@ from rushlight.train.metrics import Loss
 from rushlight.train.sources import Data
 
 STEPS = 3000  # of the optimizer, for a small set
+FEW = 150  # windows, below which there is no validation split and the model is linear
 CHUNK = 512  # windows that are scored at once
 
 
@@ -49,7 +50,8 @@ class ForecastTask(Task):
 
     @classmethod
     def fractions(cls, examples: Examples) -> tuple[float, float]:
-        return 0.15, 0.2
+        """Each cut loses the windows across it, which a short log cannot afford twice."""
+        return 0.15 if len(examples) >= FEW else 0.0, 0.2
 
     @classmethod
     def split(cls, examples: Examples, fraction: float, seed: int, options: Options) -> tuple[Examples, Examples]:
@@ -89,7 +91,7 @@ class ForecastTask(Task):
         return f"{past}, to forecast {self.horizon:,} of {names[0]!r}"
 
     def architecture(self, train: Examples, name: str | None) -> Plain:
-        return networks.settings(name or "mlp", self.window)
+        return networks.settings(name or ("mlp" if len(train) >= FEW else "linear"), self.window)
 
     def network(self, architecture: Plain) -> nn.Module:
         channels = len(self.scaling["channels"])

@@ -39,6 +39,5 @@ def split_by_time(examples: Examples, fraction: float) -> tuple[np.ndarray, np.n
 
 def too_short(examples: Examples) -> ValueError:
     return ValueError(
-        f"no window of {examples.about['window']:,} steps is left before the held-out period. "
-        "Give more readings, or a shorter --window"
+        f"no window of {examples.about['window']:,} steps is left before the held-out period, so try a shorter --window"
     )
