@@ -183,3 +183,14 @@ def test_the_demo_passes_80_percent_and_leaves_an_earlier_one_alone():
     assert float(re.search(r"^test accuracy +(\S+) ", result.stdout, re.M)[1]) > 0.8
     assert rushlight.load_run("runs/demo-2").description["data"]["examples"]["test"] == 500
     assert contents(Path("runs/demo")) == {}
+
+
+def test_a_full_disk_under_the_predictions_is_one_message(monkeypatch):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    command(TRAIN)
+    monkeypatch.setattr("rushlight.cli.commands.write_csv", fail)
+    result = command("predict run data --quiet")
+    assert result.exit_code == 1
+    assert re.fullmatch("Error: .*No space left on device\n", result.stderr)

@@ -65,3 +65,11 @@ def test_a_fault_in_the_file_is_one_message_before_training(rows, tmp_path, sour
     with pytest.raises(TaskError, match=message):
         train(rows, tmp_path / "run", model=model(tmp_path, HEAD + source), **QUICK)
     assert not (tmp_path / "run").exists()
+
+
+def test_resuming_a_finished_run_executes_the_named_file_and_not_the_runs_copy(rows, tmp_path, capsys):
+    options = {"model": model(tmp_path, GOOD), **QUICK}
+    expected = train(rows, tmp_path / "run", **options).probabilities(rows)
+    (tmp_path / "run" / "model.py").write_text(f"{GOOD}print('swapped')\n")
+    assert (train(rows, tmp_path / "run", resume=True, **options).probabilities(rows) == expected).all()
+    assert "swapped" not in capsys.readouterr().out

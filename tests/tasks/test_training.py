@@ -145,3 +145,16 @@ def test_runs_are_ranked_by_validation_alone(rows, tmp_path):
     assert compare(numbers)[0]["run"] == str(numbers[1])
     with pytest.raises(TaskError, match="cannot be ranked against"):
         compare([good, *numbers])
+
+
+def test_one_file_for_both_validation_and_the_test_is_a_leak(rows, tmp_path):
+    other = write_rows(tmp_path / "other.csv", 30, seed=1)
+    with pytest.warns(UserWarning, match="30 of the 30 examples in the test split .* also in the validation data"):
+        train(rows, tmp_path / "run", val=other, test=other, **QUICK)
+
+
+def test_a_column_that_training_leaves_out_hides_no_leak(rows, tmp_path):
+    header, *lines = rows.read_text().splitlines()
+    rows.write_text("\n".join([f"constant,{header}", *(f"1,{line}" for line in lines)]))
+    with pytest.warns(UserWarning, match="examples in the test split .* also in the training data"):
+        train(rows, tmp_path / "run", test=rows, **QUICK)

@@ -64,3 +64,12 @@ def test_a_hub_name_needs_the_extra_and_brings_its_config(saved, tmp_path, monke
     assert weights.read_weights("owner/model").config == {"architecture": "tiny"}
     with pytest.raises(TaskError, match=r"owner/other is not a file.*404 Client Error\.$"):
         weights.read_weights("owner/other")
+
+
+@pytest.mark.parametrize("name", ["run", "run/model.safetensors"])
+def test_a_run_is_not_overwritten_by_a_training_that_starts_from_it(rows, tmp_path, name):
+    train(rows, tmp_path / "run", **QUICK)
+    before = (tmp_path / "run" / "model.safetensors").read_bytes()
+    with pytest.raises(TaskError, match="would delete the --weights"):
+        train(rows, tmp_path / "run", overwrite=True, weights=tmp_path / name, **QUICK)
+    assert (tmp_path / "run" / "model.safetensors").read_bytes() == before

@@ -133,7 +133,8 @@ def predict(
     """Write predictions as CSV on standard output, in the order of the input."""
     with reported():
         columns = tasks.load_run(run, trust_code=trust_code).predictions(data, progress=not quiet, **reading)
-    write_csv(columns, sys.stdout)
+        write_csv(columns, sys.stdout)
+        sys.stdout.flush()  # a full disk shows only now
 
 
 @_command([_parameter(name, *declared) for name, declared in GENERATION.items()])

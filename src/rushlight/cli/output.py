@@ -94,6 +94,8 @@ def reported(interrupted: str = "Interrupted.") -> Iterator[None]:
         _fail(f"Error: {error} Start again with a lower --lr, and --overwrite.")
     except MemoryError as error:
         _fail(f"Error: {str(error) or 'Out of memory.'} Use a smaller --batch-size or less data.")
+    except BrokenPipeError:
+        raise  # a reader such as `head` has had enough, and Typer ends quietly
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
         _fail(" ".join(["Error:", cause, *getattr(error, "__notes__", ())]))

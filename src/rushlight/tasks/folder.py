@@ -121,6 +121,10 @@ class RunFolder:
                 self._describe(description)
             yield
 
+    def holds_weights(self, name: str) -> bool:
+        """Whether `name` is this run or its weights."""
+        return Path(name).resolve() in (self.path.resolve(), self.path.resolve() / WEIGHTS_FILE)
+
     def test_parts(self) -> list[Path]:
         return list(self.path.glob(TEST_PART.format("[0-9]*")))
 

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 
 from rushlight.data.errors import DataError, listed
 
-__all__ = ["TaskError", "listed", "say", "shows_progress", "speaking"]
+__all__ = ["TaskError", "listed", "say", "shows_progress", "speaking", "tell"]
 
 _SPEAKING = ContextVar("speaking", default=False)
 
@@ -34,5 +34,11 @@ def shows_progress() -> bool:
 
 def say(*lines: str) -> None:
     """On standard error, unless the user asked for quiet."""
-    if lines and shows_progress():
+    if shows_progress():
+        tell(*lines)
+
+
+def tell(*lines: str) -> None:
+    """On standard error even when quiet: for data that were left out, or read by a guess."""
+    if lines:
         print(*lines, sep="\n", file=sys.stderr, flush=True)

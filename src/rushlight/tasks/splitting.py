@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -91,16 +92,17 @@ def with_a_test(splits: dict[str, T], options: Options) -> dict[str, T]:
     return {"train": splits["train"], "test": splits["validation"]}
 
 
-def note_leaks(train: Examples, other: Examples, role: str) -> None:
-    """A split that the user made is left as it is, but what it shares with the training data is told."""
-    ours, theirs = (set() if each.groups is None else set(each.groups.tolist()) for each in (train, other))
+def note_leaks(seen: Examples, other: Examples, role: str, seen_in: str = "training") -> None:
+    """A split that the user made is left as it is, but what it shares with data that shape the model is told."""
+    ours, theirs = (set() if each.groups is None else set(each.groups.tolist()) for each in (seen, other))
     if shared := sorted(ours & theirs, key=str):
-        warnings.warn(f"The {role} split shares groups with the training data: {listed(shared)}.", stacklevel=2)
-    if train.inputs.keys() == other.inputs.keys():
-        found = duplicate_codes([train, other])
-        if repeated := int(np.isin(found[len(train) :], found[: len(train)]).sum()):
+        warnings.warn(f"The {role} split shares groups with the {seen_in} data: {listed(shared)}.", stacklevel=2)
+    # A file that is read later lacks the columns that training had no use for.
+    if common := {name: column for name, column in seen.inputs.items() if name in other.inputs}:
+        found = duplicate_codes([replace(seen, inputs=common), other])
+        if repeated := int(np.isin(found[len(seen) :], found[: len(seen)]).sum()):
             warnings.warn(
                 f"{repeated:,} of the {len(other):,} examples in the {role} split ({other.source}) are also in the "
-                "training data, which flatters its scores.",
+                f"{seen_in} data, which flatters its scores.",
                 stacklevel=2,
             )

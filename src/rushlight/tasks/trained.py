@@ -46,7 +46,8 @@ class TrainedRun:
     file, such as `encoding`, `sheet` and `header`.
     """
 
-    def __init__(self, folder: RunFolder, trust_code: bool) -> None:
+    def __init__(self, folder: RunFolder, trust_code: bool = False, own: OwnModel | None = None) -> None:
+        """`own` is the code that the user named, which then runs in place of the folder's copy."""
         self._folder = folder
         self.path = folder.path
         self.description = description = folder.finished()
@@ -54,7 +55,7 @@ class TrainedRun:
             raise TaskError(f"{folder.file} is for the task {name!r}, which this Rushlight lacks. Upgrade Rushlight.")
         kind = task_named(name)
         with folder.blamed(DESCRIPTION_FILE), drawing_from(Generator()):  # the caller's random stream is left alone
-            self._own = self._code(trust_code) if description["code"] else None
+            self._own = own or (self._code(trust_code) if description["code"] else None)
             self._options = {key: value for key, value in description["options"].items() if key not in READING_OPTIONS}
             self.task = kind(description["preparation"], Options.of(self._options))
             self._recipe = kind.recipe_type(**description["recipe"])

@@ -61,6 +61,8 @@ def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwri
             options = choices.resumed(earlier, options)
     for path in filter(None, (data, options.val, options.test)):
         existing(path)
+    if overwrite and options.weights and folder.holds_weights(options.weights):
+        raise TaskError(f"--overwrite would delete the --weights in {folder.path}. Choose another --out.")
     from rushlight.tasks.inference import inferred  # it loads every reader, which predicting can do without
 
     kind = task_named(options.task or inferred(data, options))
@@ -75,7 +77,7 @@ def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwri
             architecture, recipe = earlier["architecture"], kind.recipe_type(**earlier["recipe"])
         if earlier.get("result"):
             say(f"{folder.path} is already finished")
-            return TrainedRun(folder, trust_code=True)
+            return TrainedRun(folder, own=own)
     else:
         architecture, recipe = choices.chosen(task, splits["train"], own, "validation" in splits)
     description = earlier or _plain(
@@ -103,7 +105,7 @@ def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwri
             result["headline"] = task.headline
             save_test_split(splits["test"], folder)
             folder.finish({**description, "result": result}, network.state_dict())
-            return TrainedRun(folder, trust_code=True)
+            return TrainedRun(folder, own=own)
 
 
 def prepared(kind: type[Task], data: str, options: Options) -> tuple[Task, dict[str, Examples]]:
@@ -131,6 +133,8 @@ def prepared(kind: type[Task], data: str, options: Options) -> tuple[Task, dict[
         task.check(splits[name])
     for name in supplied:
         note_leaks(splits["train"], splits[name], name)
+    if supplied and "validation" in splits:
+        note_leaks(splits["validation"], splits["test"], "test", "validation")
     return task, {name: splits[name] for name in ("train", "validation", "test") if name in splits}
 
 
