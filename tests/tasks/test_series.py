@@ -191,3 +191,17 @@ def test_other_models_take_ragged_sequences(tmp_path, model):
     data = write_ts(tmp_path / "a.ts", ["slow", "fast"] * 5, [5, 7, 8, 6, 5] * 2)
     run = train(data, tmp_path / "run", task="series", model=model, epochs=1, progress=False)
     np.testing.assert_allclose(run.probabilities(data).sum(1), np.ones(10))
+
+
+def test_a_run_inside_the_folder_of_logs_is_no_log(tmp_path):
+    write_log(tmp_path / "a.csv", blocks=6, steps=16)
+    options = {"target": "state", "model": "gru", "epochs": 1, "progress": False}
+    first = train(tmp_path, tmp_path / "runs" / "a", **options)
+    assert train(tmp_path, first.path, resume=True, **options).description == first.description
+
+
+def test_logs_beside_a_training_file_are_named_even_when_quiet(tmp_path, capsys):
+    for name in ("train", "bus", "car"):
+        write_log(tmp_path / f"{name}.csv")
+    splits_of(tmp_path, target="state")
+    assert "left out: bus.csv, car.csv." in capsys.readouterr().err

@@ -101,3 +101,8 @@ def test_ambiguous_dates_are_refused_unless_an_earlier_file_settles_them(tmp_pat
         read_log(tmp_path, Roles(), {})
     (tmp_path / "a.csv").write_text("day,x\n30/12/2019,1\n31/12/2019,5\n")
     assert spelt(read_log(tmp_path, Roles(), {}).times)[-1] == "2020-01-03"
+
+
+def test_a_misspelt_column_to_ignore_is_refused(read):
+    with pytest.raises(SeriesError, match=r"no column 'laod' to ignore.*load"):
+        read(HEADER, *ROWS, ignore=("laod",))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rushlight.data.errors import listed
 from rushlight.data.series.clock import LEEWAY, Clock, intervals, quantile, spelt
 from rushlight.data.series.columns import Piece, Roles, piece_of
 from rushlight.data.series.windows import SeriesError, positions, runs
@@ -21,11 +22,13 @@ _MOST_NOTES = 12
 
 
 def files_in(path: Path, suffixes: Sequence[str]) -> list[Path]:
-    """The file itself, or a folder's files at any depth, less hidden ones, lock files and a README."""
+    """The file itself, or a folder's files at any depth, less hidden ones, lock files, a README and saved runs."""
     if not path.is_dir():
         return [path]
     found: list[Path] = []
     for parent, folders, names in os.walk(path):
+        if "run.json" in names and b'"rushlight-run"' in Path(parent, "run.json").read_bytes():
+            continue  # its description and history would pass for tables
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         wanted = (name for name in names if not name.lower().startswith((".", "~$", *_NOT_LOGS)))
         found += [Path(parent, name) for name in wanted if Path(name).suffix.lower() in suffixes]
@@ -99,16 +102,20 @@ def read_log(
     notes: list[str] = []
     groups, labels = _Codes(), _Codes()
     group_codes, label_codes = [], []
+    unmet = [name for name in roles.ignore if not name.isdecimal()]
     for file, name in zip(files, names):
         table = as_table(file, likely_header=roles.has_header, **reading)
         roles, piece = piece_of(table, roles, notes)
         notes += table.notes
+        unmet = [name for name in unmet if table.find(name) is None]
         if pieces and piece.times.dtype != pieces[0].times.dtype:
             raise SeriesError(f"{file} and {files[0]}: one has dates in column {roles.time!r}, and the other numbers.")
         folder = [name.split("/")[0]] * len(table) if by_folder and "/" in name else []
         group_codes.append(groups.of(piece.groups, len(table)))
         label_codes.append(labels.of(piece.labels or folder, len(table)))
         pieces.append(replace(piece, groups=[], labels=[]))
+    if unmet:
+        raise SeriesError(f"{source} has no column {unmet[0]!r} to ignore. It has {listed(table.names, 30)}.")
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES:,} more notes of this sort on the files."]
     log = Log(

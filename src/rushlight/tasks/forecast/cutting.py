@@ -12,7 +12,7 @@ from rushlight.data.series.clock import spelt
 from rushlight.data.series.logs import Log
 from rushlight.data.series.windows import count_within, runs, window_starts
 from rushlight.tasks.examples import Examples, Spans
-from rushlight.tasks.messages import TaskError, say
+from rushlight.tasks.messages import TaskError, say, tell
 from rushlight.tasks.options import Options
 from rushlight.tasks.series.files import held_together, origins, own_name
 from rushlight.tasks.series.timeline import progress_within, series_of, timeline
@@ -59,13 +59,13 @@ def labelled_windows(log: Log, layout: Plain) -> Examples:
             f"in one file and group, without a gap, but the longest run has {stretches.max():,}."
         )
     if unused := stretches[stretches < window + horizon].sum():
-        say(f"{log.source}: {unused:,} rows lie in runs too short for a window and its horizon, and are left out.")
+        tell(f"{log.source}: {unused:,} rows lie in runs too short for a window and its horizon, and are left out.")
     known = ~np.isnan(log.values[:, 0])
     usable = (count_within(known, starts, window) > 0) & (count_within(known, starts + window, horizon) > 0)
     if not usable.any():
         raise TaskError(f"{log.source}: no window has a reading of {log.roles.target!r} both in it and after it.")
     if not usable.all():
-        say(f"{log.source}: {(~usable).sum():,} windows are left out, for want of a target in them or after them.")
+        tell(f"{log.source}: {(~usable).sum():,} windows are left out, for want of a target in them or after them.")
     starts, moments = starts[usable], _moments(log)
     return Examples(
         source=str(log.source),

@@ -12,7 +12,7 @@ from rushlight.data import DataLoader, LengthBatchSampler
 from rushlight.data.sequences import padded_lengths
 from rushlight.data.series.windows import covered, filled, gathered
 from rushlight.tasks.examples import Examples, Spans
-from rushlight.tasks.messages import TaskError, listed, say
+from rushlight.tasks.messages import TaskError, listed, tell
 from rushlight.tasks.task import Plain
 
 FARTHEST = 1e6  # in standard deviations: a wild reading must not overflow float32 inside the network
@@ -38,9 +38,9 @@ def fit_scaling(train: Examples, names: list[str]) -> Plain:
     if not scaling["channels"]:
         raise TaskError(f"{train.source}: no channel varies in the training split, so there is nothing to learn from.")
     if idle := [name for name in names if name not in scaling["channels"]]:
-        say(f"Channels left out because they are constant or empty in the training split: {listed(idle)}.")
+        tell(f"Channels left out because they are constant or empty in the training split: {listed(idle)}.")
     if missing := sum(int(np.isnan(channel[rows]).sum()) for name, channel in zip(names, values.T) if name not in idle):
-        say(f"Missing readings, which take the value before them in their window: {missing:,}.")
+        tell(f"Missing readings, which take the value before them in their window: {missing:,}.")
     return scaling
 
 

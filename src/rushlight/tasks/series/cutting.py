@@ -10,7 +10,7 @@ from rushlight.data.series.clock import quantile, spelt
 from rushlight.data.series.logs import Log
 from rushlight.data.series.windows import LONGEST_SEQUENCE, covered, runs, window_starts
 from rushlight.tasks.examples import Examples, Spans
-from rushlight.tasks.messages import TaskError, listed, say
+from rushlight.tasks.messages import TaskError, listed, say, tell
 from rushlight.tasks.options import Options
 from rushlight.tasks.series.files import held_together, origins, own_name, read_logs
 from rushlight.tasks.series.timeline import progress_within, series_of, timeline
@@ -130,9 +130,9 @@ def labelled_windows(log: Log, layout: Plain) -> Examples:
         raise TaskError(f"{log.source} has no window of {layout['window']} steps with a label.")
     last = _last_rows(spans)
     if unused := int((~covered(len(series), spans.starts, last - spans.starts + 1)).sum()):
-        say(f"{log.source}: {unused:,} of {len(series):,} rows lie in no window, for want of a label or of room.")
+        tell(f"{log.source}: {unused:,} of {len(series):,} rows lie in no window, for want of a label or of room.")
     if lost := [log.labels[code] for code in np.setdiff1d(np.arange(len(log.labels)), log.label[last])]:
-        say(f"{log.source}: no window has the label {listed(lost)}. A shorter --window or --stride would find it.")
+        tell(f"{log.source}: no window has the label {listed(lost)}. A shorter --window or --stride would find it.")
     episode = np.repeat(np.arange(len(sizes := runs(series, log.label)[1])), sizes)
     units = {"group": log.group, "file": log.file, "episode": episode}.get(layout["held_out"])
     shown = {"file": origins(log, last)["file"], "line": log.lines[last]}

@@ -15,10 +15,10 @@ from rushlight.data.errors import existing
 from rushlight.data.idx import SPLIT_WORDS
 from rushlight.data.series.clock import Clock
 from rushlight.data.series.columns import Roles
-from rushlight.data.series.logs import Log, files_in, read_log
+from rushlight.data.series.logs import Log, files_in, log_files, read_log
 from rushlight.data.splits import most_held_out
 from rushlight.tasks.examples import Examples
-from rushlight.tasks.messages import TaskError, listed, say
+from rushlight.tasks.messages import TaskError, listed, say, tell
 from rushlight.tasks.options import READING_OPTIONS, Options
 from rushlight.tasks.splitting import with_a_test
 from rushlight.tasks.task import Plain
@@ -68,7 +68,13 @@ def log_splits(path: Path) -> dict[str, Path]:
     """The folders, or else the files, named train, val and test. Failing those, all is for training."""
     entries = sorted(path.iterdir()) if path.is_dir() else []
     splits = {SPLIT_WORDS[entry.stem.lower()]: entry for entry in entries if entry.stem.lower() in SPLIT_WORDS}
-    return splits if "train" in splits else {"train": path}
+    if "train" not in splits:
+        return {"train": path}
+    tables = log_files(path)
+    if others := [file for file in tables if path / file.relative_to(path).parts[0] not in splits.values()]:
+        names = listed(file.relative_to(path).as_posix() for file in others)
+        tell(f"In {path}, {splits['train'].name} is taken for the training split. In no split, and left out: {names}.")
+    return splits
 
 
 def read_logs(
@@ -94,7 +100,10 @@ def read_logs(
 def later_log(data: Any, options: Options, layout: Plain, labelled: bool) -> Log:
     """A path, or columns from Python, read as the training log was. Channels are matched by name."""
     if isinstance(data, str | os.PathLike):
-        data = most_held_out(log_splits(existing(data)))
+        splits = log_splits(existing(data))
+        data = most_held_out(splits)
+        if len(splits) > 1:
+            tell(f"Of the splits in {data.parent}, only {data.name} is read.")
     roles = replace(Roles(**layout["columns"]), channels=tuple(layout["channels"]), group_optional=not labelled)
     by_folder = labelled and roles.target is None
     if not labelled:
@@ -112,7 +121,7 @@ def held_together(log: Log, units: np.ndarray, rows: np.ndarray) -> np.ndarray |
 
 
 def _noted(log: Log) -> Log:
-    say(*log.notes)
+    tell(*log.notes)
     return log
 
 

@@ -14,7 +14,7 @@ from rushlight.data.series.logs import log_files
 from rushlight.data.splits import most_held_out
 from rushlight.data.tables import read_table
 from rushlight.tasks.examples import Examples, Spans
-from rushlight.tasks.messages import TaskError, say
+from rushlight.tasks.messages import TaskError, say, tell
 from rushlight.tasks.options import Options, option
 from rushlight.tasks.series.files import ARRAY_SUFFIXES, archive_splits, is_archive
 from rushlight.tasks.splitting import with_a_test
@@ -105,7 +105,7 @@ def _check_channels(archive: Archive, channels: int) -> None:
 
 
 def _examples(archive: Archive, layout: Plain, path: Path | None) -> Examples:
-    say(*archive.notes)
+    tell(*archive.notes)
     names = layout.setdefault("channels", [str(number + 1) for number in range(archive.values.shape[1])])
     layout.setdefault("steps", int(archive.lengths[0]) if np.ptp(archive.lengths) == 0 else None)
     _check_channels(archive, len(names))

@@ -15,7 +15,7 @@ from rushlight.data.errors import existing
 from rushlight.data.tables import label_key
 from rushlight.tasks import scores
 from rushlight.tasks.examples import Examples
-from rushlight.tasks.messages import say
+from rushlight.tasks.messages import say, tell
 from rushlight.tasks.options import Options
 from rushlight.tasks.recipe import Recipe
 from rushlight.tasks.series import networks
@@ -80,7 +80,7 @@ class SeriesTask(Supervised):
         if isinstance(labels, np.ndarray) and labels.dtype == object:  # a class seen only late cannot be scored
             unseen = ~np.isin(labels.astype(str), labels[kept].astype(str))
             if (held & unseen).any():
-                say(f"Held-out windows left out because no earlier one has their label: {(held & unseen).sum():,}.")
+                tell(f"Held-out windows left out because no earlier one has their label: {(held & unseen).sum():,}.")
             held &= ~unseen
             if not held.any():
                 raise ValueError("no label of the held-out period occurs before it")
