@@ -205,3 +205,8 @@ def test_logs_beside_a_training_file_are_named_even_when_quiet(tmp_path, capsys)
         write_log(tmp_path / f"{name}.csv")
     splits_of(tmp_path, target="state")
     assert "left out: bus.csv, car.csv." in capsys.readouterr().err
+
+
+def test_an_option_for_tables_is_refused_for_a_ts_file(tmp_path):
+    with pytest.raises(TaskError, match="--decimal is for tables"):
+        splits_of(write_ts(tmp_path / "waves.ts", ["slow", "fast"] * 8, [9] * 16), decimal=",", encoding="utf-8")

@@ -73,7 +73,10 @@ def load_sequences(data: Any, options: Options, layout: Plain, labelled: bool) -
 
 def _read(path: Path, options: Options, layout: Plain, labelled: bool) -> dict[str, Examples]:
     """The file's splits. The first that is read fills in `layout`, which later ones must then fit."""
-    if path.suffix.lower() in ARRAY_SUFFIXES:
+    if (suffix := path.suffix.lower()) in (".ts", *ARRAY_SUFFIXES):
+        for name in sorted(options.reading().keys() - ({"encoding"} if suffix == ".ts" else set())):
+            raise TaskError(f"{option(name)} is for tables, and {path} is not one.")
+    if suffix in ARRAY_SUFFIXES:
         splits = {}
         for name, pair in sorted(find_npz(path).items(), key=lambda item: item[0] != "train"):
             channels = len(layout["channels"]) if "channels" in layout else None
@@ -84,7 +87,7 @@ def _read(path: Path, options: Options, layout: Plain, labelled: bool) -> dict[s
         return splits
     if options.group is not None and "channels" not in layout:
         raise TaskError(f"{path} holds no groups, so --group has no use.")
-    if path.suffix.lower() == ".ts":
+    if suffix == ".ts":
         return {"train": _examples(read_ts(path, options.encoding), layout, path)}
     table = read_table(path, likely_header=False, **options.reading())
     if table.has_header and options.header is None and "channels" not in layout:
