@@ -92,6 +92,15 @@ def test_each_predicted_row_has_its_file(trained, tmp_path):
         np.testing.assert_allclose(trained.probabilities(photo), trained.probabilities(files[1]), atol=1e-6)
 
 
+def test_what_prediction_leaves_out_is_told_even_without_progress(trained, tmp_path, capsys):
+    (write_pictures(tmp_path, 3) / "notes.txt").touch()
+    trained.predict(tmp_path)
+    assert "notes.txt: no image" in capsys.readouterr().err
+    np.savez(tmp_path / "a.npz", x_train=np.ones((5, 3, 9, 7), np.uint8), x_test=np.ones((2, 3, 9, 7), np.uint8))
+    assert len(trained.predict(tmp_path / "a.npz")) == 2
+    assert "(x_test)" in capsys.readouterr().err
+
+
 def test_a_run_on_arrays_reads_pictures_in_its_own_units(tmp_path):
     images, labels = banded(120)
     plain(images[0], tmp_path / "a")

@@ -59,7 +59,8 @@ def open_unlabelled(data: Location) -> tuple[ImageSet | np.ndarray, list[str]]:
     path = existing(data)
     if _is_npz(path) or (path.is_dir() and has_idx_files(path)):
         sets, notes = open_labelled(path)
-        return most_held_out(sets), notes
+        chosen = most_held_out(sets)
+        return chosen, [*notes, *[f"{path} holds several splits: reading {chosen.source}"] * (len(sets) > 1)]
     if path.is_dir():
         files, notes = folders.find_pictures(path)
         return Pictures(path, files), notes

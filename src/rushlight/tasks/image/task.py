@@ -22,7 +22,7 @@ from rushlight.tasks.examples import Examples, Spans
 from rushlight.tasks.image import networks, pretrained, reading, scaling
 from rushlight.tasks.image.networks import ImageRecipe
 from rushlight.tasks.image.reading import spelt
-from rushlight.tasks.messages import TaskError, say
+from rushlight.tasks.messages import TaskError, tell
 from rushlight.tasks.options import Options
 from rushlight.tasks.recipe import Recipe
 from rushlight.tasks.splitting import with_a_test
@@ -57,7 +57,7 @@ def _wanted_size(options: Options, expected: pretrained.Expected) -> list[int] |
 
 
 def _noted(found: tuple[Any, list[str]]) -> Any:
-    say(*found[1])
+    tell(*found[1])
     return found[0]
 
 
