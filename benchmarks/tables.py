@@ -84,7 +84,7 @@ def read_and_type(path):
 
 def time_reading(path):
     """A text table as it is, and with its rows ten times over."""
-    lines = Path(path).read_bytes().splitlines(keepends=True)
+    lines = [line + b"\n" for line in Path(path).read_bytes().splitlines()]
     first = int(read_table(path).has_header)
     with tempfile.TemporaryDirectory() as folder:
         for times in 1, 10:

@@ -113,6 +113,13 @@ def test_bad_later_files_are_refused(run, tmp_path, rows, said):
         run.evaluate(save(tmp_path / "bad.csv", rows))
 
 
+def test_a_skipped_row_is_told_and_the_others_carry_their_lines(run, tmp_path, capsys):
+    path = tmp_path / "new.csv"
+    path.write_text("size,weight,colour,day\n3,1,red,\n,,,\n-3,2,red,\n")
+    assert run.predictions(path)["line"].tolist() == [2, 4]
+    assert "skipped line 3" in capsys.readouterr().err
+
+
 def test_labels_in_another_case_are_the_same_labels(run):
     assert run.evaluate([{**row, "sale": row["sale"].upper()} for row in ROWS]) == run.evaluate(ROWS)
 

@@ -26,6 +26,8 @@ def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> tupl
             f"{path}, line {line}: the bytes {data[error.start : error.end].hex(' ')} are not {name} text. "
             "Name the file's encoding with --encoding."
         ) from None
+    except UnicodeError as error:
+        raise DataError(f"{path} cannot be read as {name}: {error}.") from None
     is_plain = text.isascii() and len(text) == len(data)
     if encoding or is_plain or codecs.lookup(name).name.startswith("utf-8"):
         return text, None

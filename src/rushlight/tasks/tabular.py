@@ -9,7 +9,7 @@ import numpy as np
 
 from rushlight.data.tables import Column, Table, as_table, label_key, named_lines
 from rushlight.tasks.examples import Examples
-from rushlight.tasks.messages import TaskError, listed, say
+from rushlight.tasks.messages import TaskError, listed, say, tell
 from rushlight.tasks.options import Options
 from rushlight.tasks.task import Plain
 
@@ -20,7 +20,7 @@ _LEAST_ROWS_IN_A_CLASS = 3
 def open_table(data: Any, options: Options, likely_header: bool | None = None) -> Table:
     """Read a path or Python data with the user's options, and tell them what was guessed or skipped."""
     table = as_table(data, likely_header=likely_header, **options.reading())
-    say(*table.notes)
+    tell(*table.notes)
     return table
 
 
@@ -31,7 +31,7 @@ def word_array(words: list[str]) -> np.ndarray:
 
 def labels_of(column: Column) -> np.ndarray:
     if merged := column.respellings:
-        say(f"In {column.name!r}, reading {listed((f'{old!r} as {new!r}' for old, new in merged.items()), 5)}.")
+        tell(f"In {column.name!r}, reading {listed((f'{old!r} as {new!r}' for old, new in merged.items()), 5)}.")
     return word_array(column.labels())
 
 
@@ -73,7 +73,7 @@ class Roles:
             raise TaskError(f"{table.source.name}: the column {self.target.name!r} is empty.")
         if missing.any():
             lines = named_lines(table.lines[missing].tolist())
-            say(f"{table.source.name}: left out {lines}, with no value for {self.target.name!r}.")
+            tell(f"{table.source.name}: left out {lines}, with no value for {self.target.name!r}.")
         return examples.take(np.flatnonzero(~missing))
 
     def _targets(self) -> np.ndarray:
@@ -124,7 +124,7 @@ class Layout:
                 names = [name for name in names if name != layout["target"]]
             self._by_position = dict(zip(names, table.columns)) if len(table.columns) == len(names) else {}
             if self._by_position and layout["has_header"]:
-                say(f"{table.source.name} has no header, so its columns are taken to be {listed(names)}.")
+                tell(f"{table.source.name} has no header, so its columns are taken to be {listed(names)}.")
 
     def find(self, name: str) -> Column | None:
         return self.table.find(name) if self._by_position is None else self._by_position.get(name)
@@ -154,7 +154,12 @@ class Layout:
             shown={name: word_array(column.words()) for name, column in present.items()},
         )
         if not labelled:
-            return examples
+            # Answers can be set beside the file by counting only if every row has one.
+            return (
+                replace(examples, shown={"line": self.table.lines, **examples.shown})
+                if self.table.skips_rows
+                else examples
+            )
         (target,) = self.require([self.layout["target"]])
         if classes is None:
             return replace(examples, targets=target.numbers(), groups=_groups(present.get(group)))

@@ -22,7 +22,7 @@ from rushlight.data.tokens import PADDING, RESERVED, UNKNOWN, Tokeniser, choose_
 from rushlight.models.recurrent import SequenceClassifier
 from rushlight.models.sequences import MaskedConv1d, masked, mean_over_time
 from rushlight.tasks.examples import Examples
-from rushlight.tasks.messages import TaskError, listed, say
+from rushlight.tasks.messages import TaskError, listed, say, tell
 from rushlight.tasks.options import READING_OPTIONS, Options
 from rushlight.tasks.recipe import Recipe
 from rushlight.tasks.supervised import Supervised
@@ -142,7 +142,7 @@ class TextTask(Supervised):
         if not lines or any(map(has_fields, lines[:5])):
             return options
         header = name_key(lines[0].strip('"')) in names if options.header is None else options.header
-        say(f"{path}: reading each line{' below the first' * header} as one text. If it has columns, use --separator.")
+        tell(f"{path}: reading each line{' below the first' * header} as one text. If it has columns, use --separator.")
         return replace(options, separator="tab", header=header, skip_lines=options.skip_lines or 0)
 
     def check(self, examples: Examples) -> None:

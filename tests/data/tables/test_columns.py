@@ -125,6 +125,11 @@ def test_a_spreadsheets_serial_numbers_are_dates_only_under_such_a_name(read):
     assert_array_equal(table.column(1).dates(), np.array(["2024-01-09T06:00", "NaT"], "datetime64[us]"))
 
 
+def test_eight_digits_are_dates_only_under_such_a_name(read):
+    table = read("date,code,end_date\n20230131,20230131,20230131\n20230201,20230201,20230132\n")
+    assert [column.kind for column in table.columns] == ["date", "number", "number"]
+
+
 def test_one_late_cell_settles_the_order(column):
     found = column(*["01/02/2020"] * 500, "13/02/2020")
     assert found.date_order == "dmy" and found.dates("mdy")[0] == np.datetime64("2020-02-01")

@@ -74,6 +74,12 @@ def test_json_lines(read):
     assert read('[{"a": {"b": 1}, "c": [1, 2]}]', "a.json").names == ("a.b", "c")
 
 
+@pytest.mark.parametrize("option", [{"skip_lines": 1}, {"header": False}, {"separator": ";"}, {"sheet": "a"}])
+def test_an_option_that_the_format_has_no_use_for(read, option):
+    with pytest.raises(TableError, match=r"^--[a-z-]+ (has no use|is for workbooks)"):
+        read('{"a": 1}\n', "a.jsonl", **option)
+
+
 def test_python_data():
     assert_holds_rows(as_table([dict(zip(NAMES, row)) for row in ROWS]))
     assert_holds_rows(as_table(dict(zip(NAMES, zip(*ROWS)))))
@@ -129,5 +135,7 @@ def test_a_late_accent_is_still_utf8(read):
 def test_a_wrong_encoding_is_named(read):
     with pytest.raises(TableError, match="line 2: the bytes e9 are not utf-8"):
         read("n,text\n1,é\n".encode("cp1252"), encoding="utf-8")
+    with pytest.raises(TableError, match="cannot be read as undefined"):
+        read("a,b\n1,2\n", encoding="undefined")
     with pytest.raises(TableError, match="no text encoding called 'klingon'"):
         read("a,b\n1,2\n", encoding="klingon")

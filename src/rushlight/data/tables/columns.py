@@ -66,7 +66,7 @@ class Column:
         if not self._sample:
             return "empty"
         if self._might_be(is_number) and self._fits(np.isfinite(self._numbers[0]), self._numbers[1]):
-            return "date" if _DATE_NAME.search(self.name) and self._serials else "number"
+            return "date" if _DATE_NAME.search(self.name) and not len(self._dates[0].strays) else "number"
         if self._might_be(is_date) and self._fits(~np.isnat(self._dates[0].values), self._dates[0].strays):
             return "date"
         return "words"

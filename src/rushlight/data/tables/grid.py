@@ -20,6 +20,8 @@ class Grid:
     separator: str | None = None
     float_columns: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
+    skipped: list[int] = field(default_factory=list)
+    """The lines with several fields that were taken out."""
 
     def note(self, text: str) -> None:
         self.notes.append(f"{self.name}: {text}")
@@ -28,6 +30,7 @@ class Grid:
         """Take rows out, and say so. No row leaves a grid in any other way, but for the header and blank edges."""
         if rows:
             self.note(f"skipped {named_lines([self.lines[row] for row in rows])}: {what}.")
+            self.skipped += [self.lines[row] for row in rows if len(self.rows[row]) > 1]
             gone = set(rows)
             self.rows = [cells for row, cells in enumerate(self.rows) if row not in gone]
             self.lines = [line for row, line in enumerate(self.lines) if row not in gone]

@@ -22,6 +22,7 @@ _TOTAL = re.compile(r"(grand )?totals?|totale|sum|summe|somme|gesamt|итого|
 def lay_out(path: Path, grid: Grid, options: TableOptions, likely_header: bool | None) -> Table:
     names: Row | None = grid.names
     units: Row = ()
+    header_line = 0
     if names is None:
         _skip_blank_rows(grid)
         if grid.rows and options.skip_lines is None:
@@ -32,8 +33,6 @@ def lay_out(path: Path, grid: Grid, options: TableOptions, likely_header: bool |
             if len(set(names)) > 1:
                 grid.skip([row for row, cells in enumerate(grid.rows) if cells == names], "the header again")
             units = _take_units(grid)
-        else:
-            header_line = 0
         _check_widths(grid, names, header_line)
         _skip_totals(grid)
     if not grid.rows or names == ():
@@ -42,7 +41,8 @@ def lay_out(path: Path, grid: Grid, options: TableOptions, likely_header: bool |
     check_size(grid.name, len(grid.rows), len(grid.rows[0]))
     source = Source(grid.name, np.array(grid.lines, np.int64), options, grid.separator)
     _add_columns(source, grid, names, units)
-    return Table(path, source, names is not None, tuple(grid.notes))
+    skips_rows = max(grid.skipped, default=0) > (header_line or grid.lines[0])
+    return Table(path, source, names is not None, tuple(grid.notes), skips_rows)
 
 
 def _skip_blank_rows(grid: Grid) -> None:

@@ -17,6 +17,7 @@ from rushlight.data.text_files import read_text
 
 _WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
 _JSON = ".jsonl", ".ndjson", ".json"
+_LAYOUT = "header", "separator", "skip_lines"
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", *_WORKBOOKS, *_JSON)
 
 
@@ -44,20 +45,32 @@ def as_table(data: Any, *, likely_header: bool | None = None, **options: Any) ->
     return lay_out(Path(), from_python(data), TableOptions(**options), likely_header)
 
 
+def _refuse(options: TableOptions, file: str, *unused: str) -> None:
+    for name in unused:
+        # Formats that name their columns do have a header.
+        if (value := getattr(options, name)) is not None and value is not True:
+            flag = "no-header" if name == "header" else name.replace("_", "-")
+            raise TableError(f"--{flag} has no use for {file}.")
+
+
 def _grid(path: Path, options: TableOptions) -> Grid:
     with path.open("rb") as file:
         magic = file.read(5)
     if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        _refuse(options, f"the workbook {path}", "encoding", "separator")
         return read_workbook(path, options)
     if options.sheet is not None:
         raise TableError(f"--sheet is for workbooks, and {path} is not one.")
     if magic == b"PAR1\x15" or path.suffix.lower() == ".parquet":
+        _refuse(options, f"the Parquet file {path}", "encoding", *_LAYOUT)
         return read_parquet(path)
     try:
         text, guess = read_text(path, options.encoding)
     except DataError as error:
         raise TableError(str(error)) from None
     is_json = path.suffix.lower() in _JSON or text.startswith('{"')
+    if is_json:
+        _refuse(options, f"the JSON file {path}", *_LAYOUT)
     grid = read_json(path, text) if is_json else split_text(path, text, options)
     grid.notes[:0] = [guess] if guess else []
     return grid

@@ -20,6 +20,8 @@ class Table:
     has_header: bool
     notes: tuple[str, ...]
     """For the user: each guess, and each line that was not read as a row."""
+    skips_rows: bool
+    """Whether a line below the header was skipped that a user might count as a row."""
 
     def __len__(self) -> int:
         return len(self.lines)

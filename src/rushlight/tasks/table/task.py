@@ -12,7 +12,7 @@ from rushlight import nn
 from rushlight.core import Tensor
 from rushlight.data.tables import name_key
 from rushlight.tasks.examples import Examples
-from rushlight.tasks.messages import TaskError, listed, say
+from rushlight.tasks.messages import TaskError, listed, say, tell
 from rushlight.tasks.options import READING_OPTIONS, Options
 from rushlight.tasks.recipe import Recipe
 from rushlight.tasks.supervised import Supervised
@@ -22,11 +22,11 @@ from rushlight.tasks.tabular import Layout, Roles, open_table
 from rushlight.tasks.task import Plain
 from rushlight.train.sources import Data
 
-_MULTIPLICATIONS = 2e12  # that training may take by default: about half a minute for each core's 100 GFLOP/s
+_MULTIPLICATIONS = 2e12  # the default budget for training
 
 
 class Perceptron(nn.Module):
-    """Hidden layers beside a linear model. Both start silent, so the best epoch may be one that is nearly linear."""
+    """Hidden layers beside a linear model. That carries a trend, so the layers need only learn what bends."""
 
     def __init__(self, inputs: int, outputs: int, width: int, depth: int, dropout: float) -> None:
         super().__init__()
@@ -65,7 +65,7 @@ class TableTask(Supervised):
         inputs = {column.name: values_of(column, role) for column, role in used.items()}
         _describe({column.name: role for column, role in used.items()}, inputs)
         if left_out:
-            say(f"Left out: {reasons}.")
+            tell(f"Left out: {reasons}.")
         about = {
             "roles": {column.name: role for column, role in used.items()},
             "date_orders": {column.name: column.date_order for column, role in used.items() if role == DATE},
@@ -81,7 +81,7 @@ class TableTask(Supervised):
         if not fields:
             raise TaskError(f"{train.source} has no column that varies in the training split.")
         if unused := [repr(name) for name in train.about["roles"] if name not in used]:
-            say(f"Left out as constant, or never repeated, in the training split: {listed(unused, 20)}.")
+            tell(f"Left out as constant, or never repeated, in the training split: {listed(unused, 20)}.")
         roles = {name: role for name, role in train.about["roles"].items() if name in used}
         return {**outcome, **train.about, "roles": roles, "fields": fields}
 
