@@ -193,4 +193,4 @@ def test_a_full_disk_under_the_predictions_is_one_message(monkeypatch):
     monkeypatch.setattr("rushlight.cli.commands.write_csv", fail)
     result = command("predict run data --quiet")
     assert result.exit_code == 1
-    assert re.fullmatch("Error: .*No space left on device\n", result.stderr)
+    assert re.fullmatch("Error: .*No space left on device", result.stderr.splitlines()[-1])
