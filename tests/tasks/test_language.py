@@ -65,6 +65,7 @@ def test_each_line_gets_its_next_token_and_loss(run):
     assert columns["prediction"][[0, 2, 3]].tolist() == ["y", "è", "a"]
     assert math.isnan(columns["loss"][1])
     assert columns["loss"][4] > 3 * columns["loss"][0]
+    assert run.predict([]).tolist() == []
 
 
 def test_encoding_and_line_ends_change_nothing(tmp_path):
@@ -89,7 +90,8 @@ def test_tokens_are_chosen_or_given(tmp_path, text, options, kind, token):
 
 
 def test_a_folder_is_read_in_order_of_name(tmp_path):
-    for name, text in {"b.txt": "second", "a.TXT": "first", "._a.txt": "\0", "c.png": "picture"}.items():
+    (tmp_path / "more").mkdir()
+    for name, text in {"more/b.txt": "second", "a.TXT": "first", "._a.txt": "\0", "c.png": "picture"}.items():
         (tmp_path / name).write_text(text)
     assert language._text_at(tmp_path, None) == "first\nsecond"
 

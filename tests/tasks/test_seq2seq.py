@@ -69,6 +69,7 @@ def test_predictions_keep_their_order_whatever_the_sources(run):
         ("named.csv", "word\nNA\nCAB\n"),
         ("bare.csv", "NA\nCAB\n"),
         ("lines.txt", "NA\r\nCAB"),
+        ("pages.txt", "word\nNA\f\nCAB\n"),
     ],
 )
 def test_sources_are_found_in_any_layout(run, tmp_path, name, text):

@@ -15,14 +15,15 @@ import numpy as np
 from rushlight import nn
 from rushlight.core import Tensor, arange, from_numpy, where
 from rushlight.core.compile import Compiled
-from rushlight.data import LengthBatchSampler
+from rushlight.data.samplers import in_batches
+from rushlight.data.series.logs import files_in
 from rushlight.data.text_files import read_text
 from rushlight.data.tokens import RESERVED, START, UNKNOWN, Tokeniser, Vocabulary, choose_tokens
 from rushlight.models import LanguageModel, Sampling
 from rushlight.nn import functional
 from rushlight.tasks import scores, token_models
 from rushlight.tasks.examples import Examples
-from rushlight.tasks.messages import TaskError, say
+from rushlight.tasks.messages import TaskError, say, tell
 from rushlight.tasks.options import Options
 from rushlight.tasks.recipe import Recipe, SmoothedInTraining
 from rushlight.tasks.scores import Scores
@@ -170,7 +171,7 @@ class LanguageTask(Task):
         lengths = np.array([len(line) for line in lines], np.int64)
         following, totals = np.zeros(len(lines), np.int64), np.zeros(len(lines))
         step = Compiled(partial(_read_window, model))
-        for rows in LengthBatchSampler(lengths, 64, shuffle=False):
+        for rows in in_batches(np.argsort(lengths, kind="stable").tolist(), 64, False):
             losses, likeliest = _read_through(step, *self._rows([lines[row] for row in rows], [self._opening]))
             following[rows], totals[rows] = likeliest[np.arange(len(rows)), lengths[rows]], losses.sum(1)
         return {
@@ -239,9 +240,8 @@ def _read_through(step: Callable[..., Any], inputs: np.ndarray, targets: np.ndar
 
 def _text_at(path: Path, encoding: str | None) -> str:
     """A file's text, or that of a folder's .txt files in order of name, with every line break as \\n."""
-    files = [path]
+    files = files_in(path, [".txt"])
     if path.is_dir():
-        files = sorted(file for file in path.iterdir() if file.suffix.lower() == ".txt" and file.name[0] != ".")
         if not files:
             raise TaskError(f"{path} has no .txt files.")
         say(f"{path}: reading its {len(files):,} .txt files as one text, in order of name")
@@ -251,7 +251,7 @@ def _text_at(path: Path, encoding: str | None) -> str:
     for file in files:
         text, note = read_text(file, encoding)
         if note:
-            say(note)
+            tell(note)
         texts.append(text.replace("\r\n", "\n").replace("\r", "\n"))
     return "".join([*(text.removesuffix("\n") + "\n" for text in texts[:-1]), texts[-1]])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ import numpy as np
 from rushlight.data.tables import Column
 from rushlight.data.text_files import read_text
 from rushlight.tasks.examples import Examples
-from rushlight.tasks.messages import TaskError, listed, say
+from rushlight.tasks.messages import TaskError, listed, say, tell
 from rushlight.tasks.options import Options
 from rushlight.tasks.tabular import Layout, Roles, open_table, word_array
 from rushlight.tasks.task import Plain
@@ -92,12 +93,12 @@ def _lines(path: Path, options: Options) -> list[str] | None:
     if "\t" in text:
         return None
     if note:
-        say(note)
-    return text.splitlines()
+        tell(note)
+    return io.StringIO(text, newline=None).readlines()  # splitlines would also cut at a form feed or U+2028
 
 
 def sources_of(examples: Examples) -> list[str]:
-    return [text or "" for text in examples.inputs["source"]]
+    return [str(text or "") for text in examples.inputs["source"]]
 
 
 def targets_of(examples: Examples) -> list[str]:

@@ -35,7 +35,7 @@ MAX_BEAM = 100
 _DECODED_TOKENS = 1024  # of sources, in one batch
 _NUMBERS_IN_A_BATCH = 2**28
 _SMALL_VOCABULARY = 1000
-_OVERHEAD = 1.5  # of padding and attention
+_OVERHEAD = 1.2  # of padding and attention
 
 
 class Seq2SeqTask(Task):
