@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from rushlight.graph.dtypes import DType, bool_, float32, float64, int8, int32, int64, uint8
+from rushlight.graph.dtypes import DType, bool_, float32, float64, int32, int64, uint8
 from rushlight.graph.lanes import Lanes
 from rushlight.graph.node import Number
 
@@ -327,8 +327,7 @@ class Function:
 
     def first_lanes(self, lanes: int, count: Value) -> Value:
         """The mask of the first `count` lanes, for a count from 0 to `lanes`."""
-        narrow = int32 if lanes < 64 else int8
-        return self.lane_numbers(lanes, narrow) < count.cast(narrow)
+        return self.lane_numbers(lanes, int32) < count.cast(int32)
 
     # ---- control flow
 

@@ -48,7 +48,7 @@ def _whole(lengths: Lengths) -> Tensor:
     if not vector.dtype.is_floating_point:
         return vector
     checked = insist(vector.detach(), lambda each: each.round() == each, ShapeError, "A length must be whole, not {}.")
-    return checked.long().where(vector.round() == vector, 1)  # a refused length reads as 0, which a later check blames
+    return checked.long()
 
 
 def pack_padded_sequence(
