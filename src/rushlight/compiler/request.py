@@ -29,3 +29,4 @@ class Machine(NamedTuple):
     l1_bytes: int
     l2_bytes: int  # for one core
     cores: int
+    winograd: bool = True  # whether a convolution may take less arithmetic, and round across its outputs

@@ -175,7 +175,7 @@ class Replay:
         return trees.unflatten(self.structure, map(results.__getitem__, self.order))
 
     def _plan(self, layouts: tuple[Any, ...]) -> Executable:
-        key = cpu.state.target, layouts
+        key = cpu.state.mode, layouts
         plan = self.plans.get(key)
         if plan is None:
             if len(self.plans) >= MAX_LAYOUTS:

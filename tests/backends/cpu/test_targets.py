@@ -132,3 +132,10 @@ def test_cores_are_counted_where_there_is_no_affinity(tmp_path, monkeypatch):
 def test_the_default_number_of_threads_follows_affinity():
     pinned = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(rushlight.get_num_threads())"
     assert run_script(pinned, RUSHLIGHT_THREADS="") == "1"
+
+
+def test_direct_convolutions_keep_a_nan_inside_its_window():
+    x, weight = rushlight.ones(8, 32, 16, 16), rushlight.ones(32, 32, 3, 3)
+    x[0, 0, 5, 5] = float("nan")
+    with cpu.direct_convolutions():
+        assert rushlight.nn.functional.conv2d(x, weight, padding=1).isnan().sum().item() == 32 * 9

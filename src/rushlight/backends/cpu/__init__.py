@@ -18,7 +18,7 @@ from rushlight.compiler.request import Request
 if TYPE_CHECKING:
     from rushlight.backends.cpu.executable import Executable
 
-__all__ = ["get_num_threads", "plan_for", "set_num_threads", "sources", "state", "use_target"]
+__all__ = ["direct_convolutions", "get_num_threads", "plan_for", "set_num_threads", "sources", "state", "use_target"]
 
 MAX_PLANS = 2048
 MAX_WORDS = 2**24  # of all cached plans together
@@ -27,9 +27,15 @@ MAX_WORDS = 2**24  # of all cached plans together
 class _State:
     def __init__(self) -> None:
         self.target = os.environ.get("RUSHLIGHT_TARGET") or "host"
-        self.plans: OrderedDict[tuple[str, Request], Executable] = OrderedDict()
+        self.direct = 0  # how many `direct_convolutions` blocks are open
+        self.plans: OrderedDict[tuple[object, Request], Executable] = OrderedDict()
         self.words = 0
         self.plans_made = 0
+
+    @property
+    def mode(self) -> tuple[str, bool]:
+        """What a plan depends on beside its request."""
+        return self.target, not self.direct
 
 
 state = _State()
@@ -48,9 +54,22 @@ def use_target(name: str) -> Iterator[None]:
         state.target = before
 
 
+@contextmanager
+def direct_convolutions() -> Iterator[None]:
+    """What is computed inside the block sums each convolution's products as they are written.
+
+    Winograd's method spreads rounding error and NaN over a tile, which hides exact zeros and the origin of a NaN.
+    """
+    state.direct += 1
+    try:
+        yield
+    finally:
+        state.direct -= 1
+
+
 def plan_for(request: Request) -> Executable:
     """The cached plan, or a new one. The caller holds the engine's lock."""
-    executable = state.plans.get((state.target, request))
+    executable = state.plans.get((state.mode, request))
     if executable is not None:
         return executable
     from rushlight.backends.cpu.planning import generalise
@@ -58,14 +77,14 @@ def plan_for(request: Request) -> Executable:
     general = generalise(request)
     if general is None:
         return _make(request)
-    return (state.plans.get((state.target, general[0])) or _make(general[0])).given(general[1])
+    return (state.plans.get((state.mode, general[0])) or _make(general[0])).given(general[1])
 
 
 def _make(request: Request) -> Executable:
     from rushlight.backends.cpu.planning import build
     from rushlight.backends.cpu.target import named
 
-    executable = state.plans[state.target, request] = build(request, named(state.target))
+    executable = state.plans[state.mode, request] = build(request, named(state.target), winograd=not state.direct)
     state.plans_made += 1
     state.words += len(executable.words)
     while len(state.plans) > 1 and (len(state.plans) > MAX_PLANS or state.words > MAX_WORDS):

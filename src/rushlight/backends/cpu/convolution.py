@@ -23,7 +23,7 @@ from rushlight.graph.views import SLICE
 def _method(builder: Builder, images: Sequence[Term], geometry: Geometry, gives: int) -> Direct | Winograd:
     dtype, machine = images[0].dtype, builder.machine
     method = direct.plan(geometry, gives, tuple(map(layout_of, images)), dtype, machine)
-    if not winograd.applies(geometry):
+    if not machine.winograd or not winograd.applies(geometry):
         return method
     other = winograd.plan(geometry, gives, dtype, machine)
     turning = sum(

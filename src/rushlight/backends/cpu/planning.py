@@ -16,11 +16,11 @@ RULES = CONTRACTIONS | CONVOLUTIONS | offsets.RULES
 generalise = offsets.Generaliser()
 
 
-def build(request: Request, target: Target) -> Executable:
+def build(request: Request, target: Target, winograd: bool = True) -> Executable:
     collecting = gc.isenabled()
     gc.disable()  # planning makes many objects and frees few, so collections would only walk them over and over
     try:
-        return Executable(make_plan(request, target.machine, RULES), target)
+        return Executable(make_plan(request, target.machine._replace(winograd=winograd), RULES), target)
     finally:
         if collecting:
             gc.enable()
