@@ -17,7 +17,7 @@ from rushlight.core.namespace import *  # noqa: F403
 from rushlight.graph import dtypes as _dtypes
 
 if _TYPE_CHECKING:
-    from rushlight import accelerator, amp, autograd, data, models, nn, optim, tasks, testing, train, utils
+    from rushlight import accelerator, amp, autograd, data, diagnose, models, nn, optim, tasks, testing, train, utils
     from rushlight.amp import autocast
     from rushlight.core.compile import compile
     from rushlight.core.profiling import profile
@@ -31,6 +31,7 @@ bool, short, int, long = _dtypes.bool_, _dtypes.int16, _dtypes.int32, _dtypes.in
 float, double = _dtypes.float32, _dtypes.float64
 
 _PACKAGES = ("accelerator", "amp", "testing", "autograd", "data", "models", "nn", "optim", "tasks", "train", "utils")
+_PACKAGES += ("diagnose",)
 _ON_FIRST_USE = {
     "scan": "core.scan",
     "profile": "core.profiling",

@@ -1,0 +1,124 @@
+"""A block after which models, optimizers and random streams are as they were."""
+
+from __future__ import annotations
+
+import random
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rushlight.core.context import forbid_tracing
+from rushlight.core.evaluation import settle
+from rushlight.core.generator import Generator, manual_seed
+from rushlight.core.grad_mode import enable_grad
+from rushlight.core.tensor import Tensor
+from rushlight.nn import Module
+from rushlight.optim import Optimizer
+from rushlight.train.objective import in_mode
+from rushlight.train.randomness import random_state_kept
+
+Restore = Callable[[], object]
+
+
+def _keep_tensor(tensor: Tensor) -> Restore:
+    """Holding a node is enough to keep its value: the engine overwrites only what nothing else refers to."""
+    storage, node, view, edge, grad = tensor._storage, tensor._storage.node, tensor._view, tensor._edge, tensor._grad
+    shape, dtype = tensor._shape, tensor.dtype
+
+    def restore() -> None:
+        Tensor.rebindings += tensor._storage is not storage and tensor._storage.traced
+        tensor._storage, tensor._view, tensor._edge, tensor._grad = storage, view, edge, grad
+        tensor._shape, tensor.dtype, storage.node = shape, dtype, node
+
+    return restore
+
+
+def _refill(container: Any, items: Any) -> None:
+    if isinstance(container, dict):
+        container.clear()
+        container.update(items)
+    elif len(container) != len(items) or any(now is not then for now, then in zip(container, items)):
+        container.clear()
+        (container.update if isinstance(container, set) else container.extend)(items)
+
+
+def _refill_attributes(owner: object, attributes: dict[str, Any]) -> None:
+    revision = vars(owner).get("_revision")
+    _refill(vars(owner), attributes)
+    if revision != attributes.get("_revision"):  # a count that went back could make an outdated trace look current
+        vars(owner)["_revision"] = (revision or 0) + 1
+
+
+def _keep(roots: tuple[object, ...]) -> tuple[list[Restore], list[Any]]:
+    """How to restore all that the roots reach through modules, optimizers and containers; and those objects."""
+    restores: list[Restore] = []
+    seen: dict[int, Any] = {}
+    stack: list[Any] = list(roots)
+    while stack:
+        value = stack.pop()
+        if value is None or isinstance(value, str | int | float) or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, Tensor):
+            restores.append(_keep_tensor(value))
+            stack.append(value._grad)
+        elif isinstance(value, Generator):
+            restores.append(partial(setattr, value, "position", value.position))
+        elif isinstance(value, Module | Optimizer):
+            restores.append(partial(_refill_attributes, value, dict(vars(value))))
+            stack += vars(value).values()
+        elif isinstance(value, dict):
+            restores.append(partial(_refill, value, list(value.items())))
+            stack += value.values()
+        elif isinstance(value, list | set | deque):
+            restores.append(partial(_refill, value, list(value)))
+            stack += value
+        elif isinstance(value, tuple):
+            stack += tuple.__iter__(value)
+        elif callable(value):  # a compiled module, or a module's method
+            stack += [getattr(value, "__wrapped__", None), getattr(value, "__self__", None)]
+    return restores, list(seen.values())
+
+
+@contextmanager
+def untouched(*owners: object, training: bool | None = None, seed: int | None = None) -> Iterator[None]:
+    """Let the block train, convert, hook or otherwise change the owners, and then undo it all, even if it fails.
+
+    Owners are modules, optimizers, losses and tensors; anything else, such as None, is passed over. Inside, gradients
+    are enabled, every `.grad` starts as None, and optimizers run no step hooks, whose effects could not be undone.
+
+    Args:
+        training: The modules' mode inside the block. By default each keeps its own.
+        seed: Seeds the random streams inside the block, which makes a measurement repeat.
+    """
+    forbid_tracing("A measurement")
+    settle()
+    restores, reached = _keep(owners)
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(random_state_kept())
+            stack.enter_context(enable_grad())
+            if training is not None:
+                stack.enter_context(in_mode(training, *[owner for owner in owners if isinstance(owner, Module)]))
+            if seed is not None:
+                manual_seed(seed)
+                random.seed(seed)
+                np.random.seed(seed % 2**32)
+            for value in reached:
+                if isinstance(value, Tensor):
+                    value._grad = None
+                elif isinstance(value, Optimizer):
+                    vars(value).update(_step_pre_hooks={}, _step_post_hooks={})
+            yield
+        settle()
+    except BaseException:
+        with suppress(Exception):  # a check that failed must not stay pending, for the caller's next read to meet
+            settle()
+        raise
+    finally:
+        for restore in restores:
+            restore()
