@@ -8,15 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from rushlight.data.equality import joint_codes
 from rushlight.tasks.examples import Column, Examples, Spans
 
 _CHUNK = 2**24  # bytes of a memory map that are read at a time
-
-
-def codes(values: Iterable[Any]) -> np.ndarray:
-    """Equal values get equal numbers, from 0 in the order in which they first appear."""
-    seen: dict[Any, int] = {}
-    return np.fromiter((seen.setdefault(value, len(seen)) for value in values), np.int64)
 
 
 def _keys(column: Column) -> Iterable[Any]:
@@ -27,13 +22,8 @@ def _keys(column: Column) -> Iterable[Any]:
 
 def duplicate_codes(parts: Sequence[Examples]) -> np.ndarray:
     """For the examples of all the parts in turn, a number from 0 that only those with equal inputs share."""
-    found = np.zeros(sum(map(len, parts)), np.int64)
-    for name in parts[0].inputs:
-        if found.max(initial=0) == len(found) - 1:
-            break
-        own = codes(key for part in parts for key in _keys(part.inputs[name]))
-        found = np.unique(found * len(found) + own, return_inverse=True)[1]
-    return found
+    columns = ((key for part in parts for key in _keys(part.inputs[name])) for name in parts[0].inputs)
+    return joint_codes(columns, sum(map(len, parts)))
 
 
 def used_rows(column: Spans) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from rushlight.data import grouped_split, stratified_split
+from rushlight.data.equality import codes
 from rushlight.tasks.examples import Examples
-from rushlight.tasks.identity import codes, duplicate_codes
+from rushlight.tasks.identity import duplicate_codes
 from rushlight.tasks.messages import TaskError, listed, say
 from rushlight.tasks.options import Options
 
