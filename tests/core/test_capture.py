@@ -64,3 +64,20 @@ def test_a_failure_leaves_no_hooks():
     with pytest.raises(RuntimeError, match=r"features\.0"):
         capture(model, (rushlight.randn(5, 3, 4, 4),))
     assert not any(each._hooks for each in model.modules())
+
+
+def test_a_module_keeps_no_tensor_of_the_trace():
+    class Remembering(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = rushlight.ones(3)
+
+        def forward(self, x):
+            self.total, self.last = self.total + x, x
+            return self.total
+
+    model = Remembering()
+    found = capture(model, (rushlight.ones(3),))
+    assert list(found.writes.values()) == found.outputs
+    assert not hasattr(model, "last")
+    assert model(rushlight.ones(3)).tolist() == [2, 2, 2]

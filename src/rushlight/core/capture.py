@@ -50,7 +50,7 @@ class Capture:
     lives: list[Node]  # numbers that are read from Python at each run
     random_keys: list[Node]
     values: dict[Node, Node]  # the real value of every placeholder
-    writes: dict[Node, Node]  # for the placeholder of an outside tensor that was written to, its new value
+    writes: dict[Node, Node]  # for the placeholder of an outside tensor that was written to or replaced, its new value
     checks: list[Node]
     calls: list[ModuleCall]  # in the order in which they started; the first is the whole
     owners: dict[Node, ModuleCall]  # the innermost call that made each node that has arguments
@@ -63,6 +63,12 @@ class Capture:
         leaves = [values.get(node, node) for node in numbers if node.op in INPUTS]
         program = Program(tuple(lines), tuple(numbers[node] for node in nodes))
         return [wrap(node) for node in inline(program, leaves, {})]
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    trees.flatten(tree, tensors)
+    return tensors
 
 
 class _Created(WeakSet[Storage]):
@@ -99,9 +105,7 @@ class _Recorder(Trace):
 
     def claim(self, tree: Any) -> list[Node]:
         """Give the current call all that was made since the last claim. Returns the nodes of the tree's tensors."""
-        tensors: list[Tensor] = []
-        trees.flatten(tree, tensors)
-        nodes = [tensor._read() for tensor in tensors]
+        nodes = [tensor._read() for tensor in _tensors(tree)]
         stack = [*self.made, *nodes, *self.checks][::-1]
         self.made.clear()
         while stack:
@@ -110,6 +114,20 @@ class _Recorder(Trace):
             else:
                 self.owners.setdefault(stack.pop(), self.current)
         return nodes
+
+    @contextmanager
+    def sparing(self, module: Any) -> Iterator[None]:
+        """A tensor of this trace has no value, so a module that keeps one gets its old attributes back."""
+        before = dict(vars(module))
+        try:
+            yield
+        finally:
+            changed = {name: _tensors(each) for name, each in vars(module).items() if each is not before.get(name)}
+            pairs = [pair for name, new in changed.items() for pair in zip(_tensors(before.get(name)), new)]
+            self.writes |= {old._storage: new._storage.node for old, new in pairs if new._storage in self.created}
+            if any(each._storage in self.created for new in changed.values() for each in new):
+                vars(module).clear()
+                vars(module).update(before)
 
     @contextmanager
     def following(self, path: str, module: Any) -> Iterator[None]:
@@ -191,6 +209,7 @@ def capture(
     trace = _Recorder(whole)
     with ExitStack() as stack:
         for path, each in members:
+            stack.enter_context(trace.sparing(each))
             if each is not function:
                 stack.enter_context(trace.following(path, each))
         stack.enter_context(tracing(trace))
