@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -60,16 +62,18 @@ def test_a_loss_that_checks_its_range_does_not_hide_the_origin():
     def loss(output, target):
         return F.binary_cross_entropy(output.sigmoid(), target.sigmoid())
 
-    assert "the output of Apply '1'" in fail(Apply(lambda x: (100 - x.abs()).log()), loss, x=1e5)
+    assert f"the forward pass, at log in Apply '1' ({__file__}, line " in fail(
+        Apply(lambda x: (100 - x.abs()).log()), loss, x=1e5
+    )
 
 
 def test_the_first_module_is_named():
     layer = nn.Sequential(nn.Identity(), Apply(lambda x: (x.abs()).exp()), nn.Identity())
-    assert "the output of Apply '1.1', which holds inf" in fail(layer, x=1e5)
+    assert re.search(r"at exp in Apply '1.1' \(.*\), which gave inf", fail(layer, x=1e5))
 
 
 def test_the_loss_is_named():
-    assert "the loss, which is inf" in fail(y=1e30)
+    assert "at mse_loss in the loss, which gave inf" in fail(y=1e30)
 
 
 def test_a_model_that_reads_values_keeps_its_statistics():
@@ -109,6 +113,6 @@ def test_the_rerun_draws_the_same_numbers_and_leaves_the_stream_before_the_batch
         return x / (rushlight.rand(x.shape) > 0.002)
 
     model, data, position = nn.Sequential(nn.Linear(3, 3), Apply(rarely_infinite)), np.ones((2, 3)), Position()
-    with pytest.raises(NonFiniteError, match="the output of Apply '1'"):
+    with pytest.raises(NonFiniteError, match="at div in Apply '1'"):
         fit(model, F.mse_loss, [(data, data)] * 5000, None, optim.SGD(model.parameters(), 0.01), callbacks=[position])
     assert bits(rushlight.get_rng_state()) == bits(position.state)

@@ -11,6 +11,7 @@ from weakref import ref
 from rushlight.graph.node import Node
 
 if TYPE_CHECKING:
+    from rushlight.core.observing import Observer
     from rushlight.core.storage import Storage
     from rushlight.core.trace import Trace
 
@@ -29,16 +30,21 @@ class Context(threading.local):
         self.imported_bytes = 0  # data brought in since the last evaluation, which pending nodes may keep alive
         self.backwards = 0  # backward passes since the last evaluation
         self.in_transaction = 0
+        self.observer: Observer | None = None  # sees each new tensor, and runs each step of a backward pass
 
 
 context = Context()
 _PACKAGE = str(Path(__file__).parent.parent)
 
 
+def is_library(filename: str) -> bool:
+    return filename.startswith(_PACKAGE)
+
+
 def user_line() -> str:
     """The innermost line on the stack that is not the library's own."""
     frame = sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and is_library(frame.f_code.co_filename):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
 

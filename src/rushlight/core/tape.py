@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
+from rushlight.core.context import context
 from rushlight.graph.node import ARGS, RESULT, Node, Op, Saved, Value
 
 _serials = itertools.count(0, -1)  # later steps sort first
@@ -18,7 +19,8 @@ _serials = itertools.count(0, -1)  # later steps sort first
 class Step(Saved):
     """One recorded operation, or a leaf when it has no edges. An edge is the step that made an argument."""
 
-    __slots__ = ("edges", "hooks", "op", "owner", "released", "serial")
+    __slots__ = ("edges", "hooks", "op", "owner", "place", "released", "serial")
+    place: Any  # the code that made it; set only under an observer
 
     def __init__(self, edges: Sequence[Step | None] = ()) -> None:
         self.edges = edges
@@ -144,6 +146,7 @@ def walk(
     queue: list[tuple[int, Step]] = []
     found: dict[Step, Any] = {}
     arrivals: Any = seeds
+    observer = context.observer
     while True:
         for edge, grad in arrivals:
             if edge is None or grad is None or (useful is not None and edge not in useful):
@@ -164,7 +167,8 @@ def walk(
             found[step] = grad
         arrivals = ()
         if step.edges and (useful is None or any(edge in useful for edge in step.edges)):
-            arrivals = zip(step.edges, step.backward(grad, record))
+            parts = step.backward(grad, record) if observer is None else observer.backward(step, grad, record)
+            arrivals = zip(step.edges, parts)
             if not retain:
                 step.release()
                 step.released = True

@@ -323,6 +323,8 @@ def write_through(whole: V, moves: Moves, value: V) -> V:
 def wrap(node: Node, edge: Step | None = None) -> Tensor:
     """A new tensor that holds `node`."""
     tensor = _assemble(Storage(node), None, edge, node.shape, node.dtype)
+    if context.observer is not None:
+        context.observer.made(node, edge)
     settle_if_large()
     return tensor
 

@@ -44,6 +44,13 @@ def batches(
     return [tuple(batch) if type(batch) in (tuple, list) else (batch,) for batch in found]
 
 
+def batches_of_size(data: Data, model: Module, count: int, batch_size: int | None) -> list[Batch]:
+    """`batches`, for a size that the user chose: a loader, which cannot honour one, refuses it."""
+    if batch_size is not None and is_batched(data):
+        source_of(data, "data", model, batch_size)
+    return batches(data, model, count, batch_size)
+
+
 def inputs_of(example: Any, model: Module | None = None) -> tuple[Any, ...]:
     """A model's arguments, from one tensor or array, or a tuple of them."""
     return tuple(_for_model(field, model) for field in (example if type(example) in (tuple, list) else (example,)))

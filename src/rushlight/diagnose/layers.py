@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,11 +14,12 @@ from rushlight.core.context import context
 from rushlight.core.gradients import grad
 from rushlight.core.tape import Step
 from rushlight.core.tensor import Tensor, wrap
-from rushlight.diagnose.data import loss_function, mapped, tensors_in, trainable
+from rushlight.diagnose.data import batches_of_size, loss_function, mapped, tensors_in, trainable
 from rushlight.diagnose.untouched import untouched
 from rushlight.nn import Module
 from rushlight.train.metrics import Loss
 from rushlight.train.objective import plain_module
+from rushlight.train.sources import Data
 
 
 @dataclass(eq=False)
@@ -39,6 +41,11 @@ class LayerCall:
     @property
     def kind(self) -> str:
         return type(self.module).__name__
+
+    @property
+    def weighted(self) -> bool:
+        """Whether the module has a matrix or kernel of its own."""
+        return any(parameter.dim() > 1 for parameter in self.module.parameters(recurse=False))
 
     @property
     def label(self) -> str:
@@ -134,3 +141,28 @@ def run_layers(
             call.input_gradients = [next(found) for _ in call.inputs]
             call.output_gradients = [next(found) for _ in call.outputs]
         return LayerRun(model, calls, value, dict(zip(parameters, found)))
+
+
+def run_on_data(model: Module, loss: Loss, data: Data, batch_size: int | None, training: bool | None) -> LayerRun:
+    """`run_layers` on one batch of the data."""
+    model = plain_module(model)
+    return run_layers(model, batches_of_size(data, model, 1, batch_size)[0], loss, training=training)
+
+
+def steps_behind(tensors: Iterable[Tensor]) -> list[Step]:
+    """The steps of the tape that led to the tensors, earliest first."""
+    stack = [step for tensor in tensors if (step := tensor._tape()) is not None]
+    seen = set(stack)
+    while stack:
+        found = {edge for edge in stack.pop().edges if edge is not None} - seen
+        seen |= found
+        stack += found
+    return sorted(seen, key=lambda step: -step.serial)
+
+
+def call_finder(calls: Sequence[LayerCall]) -> Callable[[int], LayerCall | None]:
+    """From a step's serial to the innermost call that was running when the step was made."""
+    changes = [(-call.serials.start, call.parent) for call in calls]
+    changes += [(-call.serials.stop, call) for call in calls]
+    times, running = zip((-1, None), *sorted(changes, key=lambda change: change[0]))
+    return lambda serial: running[bisect(times, -serial) - 1]

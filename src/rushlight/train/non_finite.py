@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from typing import Any
-
-import numpy as np
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from rushlight.core import no_grad, ones_like, trees
 from rushlight.core.evaluation import settle
-from rushlight.core.tape import Bundle, Step, walk
-from rushlight.core.tensor import Tensor, wrap
+from rushlight.core.observing import Log, observed_by
+from rushlight.core.origins import NAN, Source, flaw_in, source_of
+from rushlight.core.tape import walk
+from rushlight.core.tensor import Tensor
+from rushlight.graph.node import Node
 from rushlight.nn import Module
 
 
@@ -37,99 +38,96 @@ def buffers_restored(model: Module, *, always: bool) -> Iterator[None]:
             settle()
 
 
-def _flaw(tree: Any, rows: list[int] | None = None) -> str | None:
-    """The first value in a tree of tensors that is not finite, and where it is. `rows` renumbers the first axis."""
-    tensors: list[Tensor] = []
-    trees.flatten(tree, tensors)
-    for tensor in tensors:
-        if tensor.dtype.is_floating_point and not (finite := np.isfinite(array := tensor._array())).all():
-            index = np.unravel_index(finite.argmin(), array.shape)
-            shown = [rows[at] if rows and not axis else int(at) for axis, at in enumerate(index)]
-            return f"{array[index]} at index {shown}" if index else f"{array[index]}"
-    return None
+class Origin(NamedTuple):
+    stage: str  # "input", "parameter", "buffer", "forward" or "backward"
+    description: str
+    operation: str | None = None
+    layer: str | None = None  # the module's path; None outside the model
+    line: str | None = None
+
+    def __str__(self) -> str:
+        return self.description
 
 
-def _gradient_flaw(grad: Any) -> str | None:
-    nodes = grad.values() if isinstance(grad, Bundle) else [grad]
-    return _flaw([wrap(node) for node in nodes if node is not None])
+def is_refused_nan(error: Exception) -> bool:
+    """Whether a loss that checks its own range was the first to notice a NaN."""
+    return isinstance(error, RuntimeError) and "but got nan" in str(error)
 
 
-class _FoundError(Exception):
-    pass
-
-
-class _Watch:
-    """Notes the first module that makes a flaw, and which steps of the tape each module made."""
-
-    def __init__(self) -> None:
-        self.forward: str | None = None
-        self.statistics: str | None = None
-        self.starts: list[int] = []
-        self.spans: list[tuple[range, str]] = []  # inner modules come before those that hold them
-
-    def before(self, *_: object) -> None:
-        self.starts.append(Step().serial)
-
-    def after(self, name: str, module: Module, inputs: Any, output: Any) -> None:
-        place = f"{type(module).__name__} {name!r}" if name else f"{type(module).__name__}.forward"
-        self.spans.append((range(Step().serial, self.starts.pop()), place))  # serials count down
-        if self.forward is None and (flaw := _flaw(output)):
-            # Code between two layers belongs to the module that is still running.
-            self.forward = f"the forward pass, before {place}" if _flaw(inputs) else f"the output of {place}"
-            self.forward += f", which {'was given' if _flaw(inputs) else 'holds'} {_flaw(inputs) or flaw}"
-        if self.statistics is None and _flaw(getattr(module, "running_var", None)):
-            self.statistics = f"the running variance of {place}, which overflowed"
-
-    def check_step(self, step: Step, grad: Any) -> Any:
-        if _gradient_flaw(grad):
-            raise _FoundError(f"the backward pass, in a sum of gradients or a hook before {step.name()}")
-        if step.edges and any(
-            _gradient_flaw(part) for part, edge in zip(step.backward(grad, False), step.edges) if edge
-        ):
-            place = next((place for serials, place in self.spans if step.serial in serials), "the loss")
-            raise _FoundError(f"the backward pass, at {step.name()} in {place}")
-        return grad
-
-
-def _backward_origin(loss: Tensor, watch: _Watch) -> str | None:
-    root = loss._tape()
-    if root is None:
-        return None
-    steps, stack = {root}, [root]
-    while stack:
-        found = {edge for edge in stack.pop().edges if edge is not None} - steps
-        steps |= found
-        stack.extend(found)
-    hooks = {step: step.hooks for step in steps}  # a parameter's step outlives this pass
-    try:
-        for step in steps:
-            step.hooks = {**(step.hooks or {}), watch: partial(watch.check_step, step)}
-        walk([(root, ones_like(loss)._read())], record=False, retain=True)  # which sets no .grad
-    except _FoundError as found_at:
-        return str(found_at)
-    finally:
-        for step, old in hooks.items():
-            step.hooks = old
-    return None
-
-
-def origin(model: Module, batch: Any, rows: list[int] | None, loss_of: Callable[[Any], Tensor]) -> str:
-    """Where the first value that is not finite appears, for this batch. The model is left as it was."""
+def _given_flaw(model: Module, batch: Any, rows: list[int] | None) -> Origin | None:
     for position, field in enumerate(batch):
-        if flaw := _flaw(field, rows):
-            return f"the input: field {position} of the {'data' if rows else 'batch'} holds {flaw}"
+        tensors: list[Tensor] = []
+        trees.flatten(field, tensors)
+        if flaw := next(filter(None, (flaw_in(tensor._read(), rows) for tensor in tensors)), None):
+            return Origin("input", f"the input: field {position} of the {'data' if rows else 'batch'} holds {flaw}")
     for name, parameter in model.named_parameters():
-        if flaw := _flaw(parameter):
-            return f"the parameter {name!r}, which already held {flaw}"
-    watch = _Watch()
-    with buffers_restored(model, always=True), ExitStack() as hooks:
-        for name, module in model.named_modules():
-            hooks.callback(module.register_forward_pre_hook(watch.before).remove)
-            hooks.callback(module.register_forward_hook(partial(watch.after, name)).remove)
+        if flaw := flaw_in(parameter._read()):
+            text = f"the parameter {name!r}, which already held {flaw}"
+            return Origin("parameter", text, layer=name.rpartition(".")[0])
+    return None
+
+
+def code_of(module: Module, path: str) -> str:
+    """A module's name in a message about its own code."""
+    return f"{type(module).__name__} {path!r}" if path else f"{type(module).__name__}.forward"
+
+
+def _overflowed_statistic(model: Module, before: dict[Node, str]) -> Origin | None:
+    for path, module in model.named_modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            if buffer._read() not in before and (flaw := flaw_in(buffer._read())):
+                return Origin("buffer", f"the {name} of {code_of(module, path)}, which became {flaw}", layer=path)
+    return None
+
+
+def _described(source: Source, model: Module, buffers: dict[Node, str]) -> Origin:
+    if name := buffers.get(source.node):
+        return Origin("buffer", f"the buffer {name!r}, which already held {source.flaw}", layer=name.rpartition(".")[0])
+    module, line, step = source.place.module, source.place.line, source.place.step
+    layer = next((path for path, each in model.named_modules() if each is module), None)
+    owner = "the loss" if layer is None else code_of(module, layer)
+    operation = step or source.operation or "a tensor from outside"
+    if step and " of a scan" in (source.operation or ""):
+        operation = f"{step} ({source.operation})"
+    stage = "backward" if step else "forward"
+    text = f"the {stage} pass, at {operation} in {owner}{f' ({line})' if line else ''}, which gave {source.flaw}"
+    return Origin(stage, text, operation, layer, line)
+
+
+def origin(model: Module, batch: Any, rows: list[int] | None, loss_of: Callable[[Any], Tensor]) -> Origin:
+    """Where the first value that is not finite appears, for this batch. The model is left as it was."""
+    if given := _given_flaw(model, batch, rows):
+        return given
+    log = Log(sys._getframe())
+    buffers = {buffer._read(): name for name, buffer in model.named_buffers()}
+    with buffers_restored(model, always=True):
         try:
-            flaw = _flaw(loss := loss_of(batch))
+            with observed_by(log):
+                loss = loss_of(batch)
+            settle()
         except RuntimeError as refusal:
-            return watch.forward or f"the loss: {str(refusal).rstrip('.')}"
-        if flaw:  # under a finite loss, an infinite output is only a mask
-            return watch.forward or f"the loss, which is {flaw} although the model's output is finite"
-        return watch.statistics or _backward_origin(loss, watch) or "the sum of gradients that are each finite"
+            source = source_of(log, list(log.entries)[::-1], least=NAN)
+            return (
+                _described(source, model, buffers) if source else Origin("forward", f"the loss: {refusal}".rstrip("."))
+            )
+        source = source_of(log, [loss._read()])
+        if source is None and (statistic := _overflowed_statistic(model, buffers)):
+            return statistic
+        if source is None and (root := loss._tape()) is not None:
+            with observed_by(log):
+                gradients = walk([(root, ones_like(loss)._read())], record=False, retain=True)  # which sets no .grad
+            # A parameter's last sum belongs to no step, so the log holds only its terms.
+            source = source_of(log, _logged(log, list(gradients.values())))
+    return (
+        _described(source, model, buffers) if source else Origin("backward", "a sum of gradients that are each finite")
+    )
+
+
+def _logged(log: Log, nodes: list[Node]) -> list[Node]:
+    found = []
+    while nodes:
+        if (node := nodes.pop()) in log.entries:
+            found.append(node)
+        else:
+            nodes += node.args
+    return found

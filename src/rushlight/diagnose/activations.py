@@ -1,0 +1,114 @@
+"""Finding a run's activation functions on the tape: in modules, in functional code, in cells and inside scans."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rushlight.core.fused import CallStep
+from rushlight.core.recurrence import ScanStep
+from rushlight.core.tape import Bundle, Primitive, Step
+from rushlight.core.tensor import Tensor, wrap
+from rushlight.graph import views
+from rushlight.graph.dtypes import bool_
+from rushlight.graph.elementwise import RELU, SIGMOID, TANH
+from rushlight.graph.indexing import GATHER
+from rushlight.graph.node import Node, constant
+from rushlight.graph.products import CONTRACT, Convolve
+from rushlight.graph.program import inline, linearise
+from rushlight.nn import Parameter
+
+PRIMITIVES = RELU, SIGMOID, TANH
+STEEPEST = {"sigmoid": 1 / 4, "tanh": 1, "hardtanh": 1, "hardsigmoid": 1 / 6, "softsign": 1}  # of those with bounds
+RECTIFIERS = {"leaky_relu", "elu", "gelu", "silu", "softplus", "mish", "hardswish", "threshold", "logsigmoid"}
+SATURATED = 0.02  # of the steepest slope, which tanh passes at ±0.99
+NO_SLOPE = 1e-3  # below a leaky ReLU's 0.01, which exists so that units cannot die
+LONGEST_PATH = 32  # steps between an activation and the product that feeds it
+
+
+class Site(NamedTuple):
+    """One application of an activation function."""
+
+    function: str
+    output: Tensor
+    slope: Tensor | None = None  # None where it follows from the output
+    active: Tensor | None = None  # (time, batch): which steps are not padding
+
+    def flat(self, output: np.ndarray) -> np.ndarray:
+        """Where the function has next to no slope."""
+        if self.slope is not None:
+            slope = np.abs(self.slope._array())
+        elif self.function == "relu":
+            return output == 0
+        else:
+            slope = output * (1 - output) if self.function == "sigmoid" else 1 - output * output
+        return slope < (SATURATED * STEEPEST[self.function] if self.function in STEEPEST else NO_SLOPE)
+
+
+def _primitives(nodes: Any) -> list[Node]:
+    return [node for node in nodes if node.op in PRIMITIVES and len(node.shape) > 1]
+
+
+def _in_call(step: CallStep) -> Iterator[Site]:
+    traced = step.attrs
+    name = traced.body.name
+    if name in STEEPEST or name in RECTIFIERS:
+        output = traced(list(step.args), ())[0][0]
+        slope = step.backward(Bundle({0: views.expand(constant(1, output.dtype), output.shape)}), False)[0]
+        if slope is not None:
+            yield Site(name, wrap(output), wrap(slope))
+    elif any(line[0] in PRIMITIVES for line in traced.body.program.lines):
+        known: dict[object, Node] = {}
+        inline(traced.body.program, [*step.args, *traced.constants], known)
+        yield from [Site(node.op.name, wrap(node)) for node in _primitives(known.values())]
+
+
+def _in_scan(step: ScanStep) -> Iterator[Site]:
+    recurrence, timing = step.attrs
+    inside = _primitives(linearise(recurrence.outputs)[0])
+    stacked = dict(zip(recurrence.saved, step.result[recurrence.carried :]))
+    if missing := [node for node in inside if node not in stacked]:
+        stacked |= zip(missing, recurrence.loop(missing)(step.args, timing)[recurrence.history.stop :])
+    last = step.args[recurrence.carried + recurrence.mapped - 1]  # with lengths, a scan maps over a mask last
+    for node in inside:
+        yield Site(node.op.name, wrap(stacked[node]), None, wrap(last) if last.dtype is bool_ else None)
+
+
+def sites_in(step: Step) -> list[Site]:
+    """The activations that one step of the tape applied. Their values may still be pending."""
+    if isinstance(step, Primitive) and step.op in PRIMITIVES and step.result is not None:
+        return [Site(step.op.name, wrap(step.result))]
+    if isinstance(step, CallStep) and step.args is not None:
+        return list(_in_call(step))
+    return list(_in_scan(step)) if isinstance(step, ScanStep) and step.args is not None else []
+
+
+def _parameters_of(step: Step) -> Iterator[Step]:
+    for edge in step.edges:
+        while isinstance(edge, Primitive) and edge.op.is_view:
+            edge = edge.edges[0]
+        if edge is not None and edge.owner is not None and isinstance(edge.owner(), Parameter):
+            yield edge
+
+
+def upstream(step: Step | None, rank: int) -> tuple[int, Sequence[Any]]:
+    """Follow a value back to the product that made it. Returns the axis of its units, and a description of the way.
+
+    Values with equal descriptions belong to the same units, as in the turns of a Python loop.
+    """
+    axes, way = list(range(rank)), []  # each axis of the current step's result, as an axis of the value
+    start, made = step, 1 if rank > 3 else -1
+    for _ in range(LONGEST_PATH):
+        if step is None:
+            break
+        op, parameters = step.op if isinstance(step, Primitive) else None, tuple(_parameters_of(step))
+        way.append((step.name(), parameters, step.attrs[-1:] if op is views.SLICE else None))
+        if isinstance(op, Convolve) or op in (CONTRACT, GATHER) or isinstance(step, ScanStep):
+            made = 1 if isinstance(op, Convolve) or (op is GATHER and rank > 3) else -1
+            break
+        if op is views.PERMUTE and len(step.attrs) == rank:
+            axes = [axes[step.attrs.index(axis)] for axis in range(rank)]
+        step = next(filter(None, step.edges), None)
+    return axes[made], tuple(way) if any(parameters for _, parameters, _ in way) else (start,)

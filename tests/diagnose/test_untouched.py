@@ -1,0 +1,136 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import rushlight
+import rushlight.nn.functional as F
+from rushlight import diagnose, nn, optim
+from rushlight.data import DataLoader, TensorDataset
+from rushlight.diagnose.data import batches
+from rushlight.diagnose.measurement import text_table
+from rushlight.diagnose.untouched import untouched
+from rushlight.train.randomness import random_state
+from tests.diagnose.specimens import Net, classes, mlp
+from tests.train.helpers import bits
+
+MEASUREMENTS = {
+    "layer_scales": lambda model, data, _: diagnose.layer_scales(model, F.cross_entropy, data),
+    "unit_health": lambda model, data, _: diagnose.unit_health(model, data.dataset[:16][0]),
+    "batch_leakage": lambda model, data, _: diagnose.batch_leakage(model, data.dataset[:16][0]),
+    "summary": lambda model, data, _: diagnose.summary(model, data.dataset[:16][0], training=True),
+    "first_non_finite": lambda model, data, _: diagnose.first_non_finite(model, F.cross_entropy, data),
+    "gradient_check": lambda model, data, _: diagnose.gradient_check(model, F.cross_entropy, data),
+    "gradient_noise": lambda model, data, _: diagnose.gradient_noise(model, F.cross_entropy, data),
+    "missing_gradients": lambda model, *rest: diagnose.missing_gradients(model, F.cross_entropy, *rest),
+    "update_ratios": lambda model, *rest: diagnose.update_ratios(model, F.cross_entropy, *rest, steps=3),
+    "clipping_rate": lambda model, *rest: diagnose.clipping_rate(model, F.cross_entropy, *rest, max_norm=1, steps=3),
+    "learning_rate_range": lambda model, *rest: diagnose.learning_rate_range(model, F.cross_entropy, *rest, steps=12),
+}
+
+
+def in_mid_training():
+    def forward(self, x):
+        self.calls += 1
+        self.seen.append(len(x))
+        if self.fails:
+            self.body(x)
+            raise KeyError("from forward")
+        return self.body(x.mul_(2))
+
+    layers = {"$_^$": nn.Linear(4, 8), "norm": nn.BatchNorm1d(8), "relu": nn.ReLU(True), "drop": nn.Dropout(0.2)}
+    body = nn.Sequential()
+    for name, layer in (layers | {"out": nn.Linear(8, 3)}).items():
+        body.add_module(name, layer)
+    model = Net(forward, body=body, calls=0, seen=[], fails=False)
+    optimizer = optim.Adam(model.parameters())
+    x, y = classes()
+    F.cross_entropy(model(x), y).backward()
+    optimizer.step()
+    optimizer.register_step_post_hook(lambda *_: pytest.fail("A rehearsal ran the optimizer's hook."))
+    model.eval()
+    body.drop.train()
+    loader = DataLoader(TensorDataset(*classes(64)), 16, shuffle=True, generator=rushlight.Generator().manual_seed(1))
+    return model, loader, optimizer
+
+
+def state(model, loader, optimizer):
+    modules = [(module.training, len(module._hooks)) for module in model.modules()]
+    grads = [(each.grad, each.requires_grad, each.dtype) for each in model.parameters()]
+    own = [model.calls, model.seen, loader.dataset.tensors, rushlight.get_default_dtype()]
+    return bits([model.state_dict(), optimizer.state_dict(), modules, grads, own, random_state([loader.generator])])
+
+
+@pytest.mark.parametrize("measure", MEASUREMENTS.values(), ids=MEASUREMENTS)
+def test_a_measurement_changes_nothing_repeats_prints_and_plots(measure):
+    given = in_mid_training()
+    before = state(*given)
+    with rushlight.no_grad():
+        result = measure(*given)
+    assert state(*given) == before
+    assert json.dumps(result.to_dict(), allow_nan=False) == json.dumps(measure(*given).to_dict())
+    assert str(result).startswith(result.headline())
+    figure = result.plot()
+    figure.savefig(io.BytesIO(), format="svg")
+    assert figure.axes[0].get_title() == result.title
+    given[0].fails = True
+    with pytest.raises(KeyError, match="from forward"):
+        measure(*given)
+    assert state(*given) == before
+
+
+def test_compiled_training_goes_on_as_if_nothing_had_happened():
+    def train(interrupted):
+        rushlight.manual_seed(0)
+        model = nn.Sequential(mlp(), nn.Dropout(0.1))
+        optimizer = optim.SGD(model.parameters(), 0.1, momentum=0.9)
+
+        @rushlight.compile
+        def step():
+            optimizer.zero_grad()
+            F.cross_entropy(model(x), y).backward()
+            optimizer.step()
+
+        for _ in range(4):
+            step()
+            if interrupted:
+                with untouched(model, optimizer):
+                    optimizer.param_groups[0]["lr"] = 5.0
+                    step()
+                    step()
+                    model.double().requires_grad_(False)
+        return bits(model.state_dict())
+
+    x, y = classes()
+    assert train(True) == train(False)
+
+
+def test_a_failed_check_does_not_outlive_the_block():
+    model, (x, y) = mlp(), classes()
+    with pytest.raises(IndexError):
+        diagnose.layer_scales(model, F.cross_entropy, (x, y + 3))
+    assert np.isfinite(model(x).sum().item())
+
+
+def test_sorted_data_are_shuffled_and_a_loader_refuses_a_batch_size():
+    x, y = np.zeros((200, 4)), np.arange(200) // 100
+    ((inputs, labels),) = batches((x, y), mlp(), 1, 32)
+    assert (inputs.dtype, set(labels.tolist())) == (rushlight.float32, {0, 1})
+    with pytest.raises(ValueError, match="takes no batch_size"):
+        diagnose.layer_scales(mlp(), F.cross_entropy, [classes()], batch_size=8)
+
+
+def test_tables_align_wide_letters_and_show_control_characters():
+    assert text_table(["a", "n"], [["层", 1000], ["\x1b", None]]).splitlines() == [
+        "a         n",
+        "层    1,000",
+        "\\x1b      -",
+    ]
+
+
+def test_matplotlib_loads_only_for_a_plot():
+    code = "import sys, rushlight; rushlight.diagnose.summary; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
