@@ -16,6 +16,8 @@ from rushlight import __version__, tasks
 from rushlight.cli.output import reported, show, show_json, show_ranking, use_utf8
 from rushlight.tasks.options import GENERATION, KINDS, READING_OPTIONS, Kind, Options, option
 from rushlight.tasks.written import write_csv
+from rushlight.train import MPIError, alone, rank
+from rushlight.train.parallel.ranks import world
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -72,6 +74,11 @@ def _prefixed(split: str, scores: dict[str, Any]) -> dict[str, Any]:
     return {f"{split} {name}": value for name, value in scores.items()}
 
 
+def _leave_to_rank_zero() -> None:
+    if rank():
+        raise typer.Exit
+
+
 def _trained(run: tasks.TrainedRun) -> dict[str, Any]:
     result = run.description["result"]
     done = {"run": run.path, "training time": f"{result['seconds']:.1f} s"}
@@ -88,6 +95,7 @@ def demo(
     """Train and test on a built-in sample of 3,000 Fashion-MNIST images."""
     with reported():
         run = tasks.run_demo(out, progress=not quiet)
+        _leave_to_rank_zero()
         scores = run.evaluate(progress=not quiet)
     show(_trained(run) | _prefixed("test", scores))
 
@@ -104,6 +112,7 @@ def train(
     """Train a model on your files, and save it in a run folder."""
     with reported(interrupted="Interrupted. To go on, repeat the command with --resume."):
         run = tasks.train(data, out, resume=resume, overwrite=overwrite, progress=not quiet, **options)
+        _leave_to_rank_zero()
     show(_trained(run))
 
 
@@ -150,6 +159,32 @@ def generate(
     print(text)
 
 
+@_command(_options(READING_OPTIONS))
+def diagnose(
+    run: Run,
+    data: Annotated[Path | None, Argument(metavar="[DATA]", help="New data, to measure their drift too.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="The page to write; by default RUN/report.html.")] = None,
+    seconds: Annotated[float, Option(min=1, metavar="N", help="Start no measurement after this time.")] = 45,
+    json: Json = False,
+    trust_code: Trust = False,
+    quiet: Quiet = False,
+    **reading: Any,
+) -> None:
+    """Say what is wrong with a run, and write every measurement of it to one HTML page."""
+    from rushlight.report import diagnose_run
+
+    with reported():
+        if out is not None and out.suffix.lower() not in (".html", ".htm"):  # so that a slip replaces no data
+            raise tasks.TaskError(f"--out must name an .html file, not {out}.")
+        opened = tasks.load_run(run, trust_code=trust_code)
+        report = diagnose_run(opened, data, seconds=seconds, progress=not quiet, **reading)
+        page = report.save(out)
+    if json:
+        show_json({**report.to_dict(), "page": str(page)})
+    else:
+        print(f"{report}\n\nThe whole report: {page}")
+
+
 @app.command()
 def compare(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Finished runs of one task.")], json: Json = False
@@ -160,6 +195,28 @@ def compare(
     (show_json if json else show_ranking)(ranking)
 
 
+@app.command()
+def export(
+    run: Run,
+    onnx: Annotated[Path, Option(metavar="FILE", help="The ONNX file to write.")],
+    trust_code: Trust = False,
+) -> None:
+    """Write a run's model as an ONNX file that takes raw values."""
+    with reported():
+        files = tasks.load_run(run, trust_code=trust_code).export(onnx)
+    print(*files, sep="\n")
+
+
 def main() -> None:
+    """Under mpiexec the ranks train together, and any other command is rank 0's alone."""
     use_utf8()
-    app(prog_name="rushlight")
+    if sys.argv[1:2] in (["train"], ["demo"]):
+        try:
+            ranks = world()
+        except MPIError as error:  # from every rank, for without MPI none knows that another has said it
+            sys.exit(f"Error: {error}")
+        with ranks.one_voice():
+            app(prog_name="rushlight")
+    elif not rank():
+        with alone():
+            app(prog_name="rushlight")

@@ -13,7 +13,7 @@ import typer
 
 from rushlight.backends.cpu import get_num_threads
 from rushlight.data.errors import DataError
-from rushlight.train import CheckpointError, NonFiniteError
+from rushlight.train import CheckpointError, MPIError, NonFiniteError
 from rushlight.train.history import json_lines
 
 INTERRUPTED = 130  # as a shell reports Ctrl-C
@@ -88,7 +88,7 @@ def reported(interrupted: str = "Interrupted.") -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             yield
-    except (DataError, CheckpointError) as error:
+    except (DataError, CheckpointError, MPIError) as error:
         _fail(f"Error: {error}")
     except NonFiniteError as error:
         _fail(f"Error: {error} Start again with a lower --lr, and --overwrite.")

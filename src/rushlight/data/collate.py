@@ -13,7 +13,7 @@ from rushlight.core.trace import is_tracing
 from rushlight.data.arguments import as_array
 
 
-def _like(example: Any, fields: Iterable[Any]) -> Any:
+def container_like(example: Any, fields: Iterable[Any]) -> Any:
     """A container of the example's kind. A plain tuple becomes a list, as in PyTorch."""
     if isinstance(example, Mapping):
         merged = dict(zip(example, fields))
@@ -65,13 +65,13 @@ def default_collate(batch: Sequence[Any]) -> Any:
         for example in batch:
             if example.keys() != first.keys():
                 raise RuntimeError(f"Two examples of a batch have different keys: {[*first]} and {[*example]}.")
-        return _like(first, [default_collate([example[key] for example in batch]) for key in first])
+        return container_like(first, [default_collate([example[key] for example in batch]) for key in first])
     if len(lengths := set(map(len, batch))) > 1:
         raise RuntimeError(
             f"The examples of a batch must have equal lengths, but they have {sorted(lengths)}. "
             "Pass a collate_fn that pads them."
         )
-    return _like(first, [default_collate(field) for field in zip(*batch)])
+    return container_like(first, [default_collate(field) for field in zip(*batch)])
 
 
 def default_convert(example: Any) -> Any:
@@ -79,5 +79,5 @@ def default_convert(example: Any) -> Any:
     if isinstance(example, np.ndarray | np.generic):
         return from_numpy(np.asarray(example)) if example.dtype.kind in "biuf" else example
     if isinstance(example, Mapping):
-        return _like(example, map(default_convert, example.values()))
-    return _like(example, map(default_convert, example)) if isinstance(example, tuple | list) else example
+        return container_like(example, map(default_convert, example.values()))
+    return container_like(example, map(default_convert, example)) if isinstance(example, tuple | list) else example

@@ -158,17 +158,17 @@ class Rows(NamedTuple):
         if reading == (TensorDataset.__getitem__, None):
             return Rows(dataset.tensors, None)
         if reading == (Subset.__getitem__, Subset.__getitems__) and (whole := Rows.of(dataset.dataset)) is not None:
-            return Rows(whole.tensors, whole._rows(dataset.indices))
+            return Rows(whole.tensors, whole.numbers(dataset.indices))
         return None
 
-    def _rows(self, indices: Any) -> np.ndarray:
+    def numbers(self, indices: Any) -> np.ndarray:
         if self.chosen is None:
             return _checked_rows(indices, self.tensors[0]._shape[0])
         return self.chosen[_checked_rows(indices, len(self.chosen))]
 
     def locate(self, indices: Any) -> Tensor:
         """The rows that hold these examples, all within bounds."""
-        return wrap(from_array(self._rows(indices), int64))
+        return wrap(from_array(self.numbers(indices), int64))
 
     def take(self, rows: Tensor) -> list[Tensor]:
         return [

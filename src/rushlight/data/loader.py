@@ -149,6 +149,10 @@ class DataLoader(Generic[T_co]):
         seed, batches = self.indices(skip)
         if (rows := self.rows()) is not None:
             return (rows.take(rows.locate(batch)) for batch in batches)
+        return self.fetched(seed, batches, skip)
+
+    def fetched(self, seed: int, batches: Iterator[Any], skip: int) -> Iterator[Any]:
+        """The batches at these indices, which follow the first `skip` of an epoch. No indices (None) give None."""
         shared = (partial(_seeded, seed, at, partial(self._fetch, batch)) for at, batch in enumerate(batches, skip))
         return self._results([shared] * max(self.num_workers, 1), skip)
 
@@ -163,6 +167,8 @@ class DataLoader(Generic[T_co]):
         return worker.prepared() if isinstance(worker, _Worker) and worker.loader is self else self.dataset
 
     def _fetch(self, indices: Any) -> Any:
+        if indices is None:
+            return None
         dataset = self._own_dataset()
         return self.collate_fn(examples_at(dataset, indices) if self._batches else dataset[indices])
 

@@ -20,7 +20,9 @@ DESCRIPTION_FILE = "run.json"
 WEIGHTS_FILE = "model.safetensors"
 TEST_FILE = "test.safetensors"
 TEST_PART = "test-{}.safetensors"
+EXCERPTS_FILE = "excerpts.safetensors"
 CODE_FILE = "model.py"
+REPORT_FILE = "report.html"
 LOOKS_FILE = "looks.json"
 LOCK_FILE = ".lock"
 
@@ -114,7 +116,8 @@ class RunFolder:
             if description["code"] and (self.path / CODE_FILE).exists() and not self._copied_code():
                 raise TaskError(f"{self.path / CODE_FILE} is in the way of the run's copy of the model. Move it.")
             if earlier is None:
-                for name in (CHECKPOINT_FILE, HISTORY_FILE, WEIGHTS_FILE, TEST_FILE, *self._copied_code()):
+                derived = EXCERPTS_FILE, REPORT_FILE
+                for name in (CHECKPOINT_FILE, HISTORY_FILE, WEIGHTS_FILE, TEST_FILE, *derived, *self._copied_code()):
                     (self.path / name).unlink(missing_ok=True)
                 for part in self.test_parts():
                     part.unlink()
@@ -141,3 +144,17 @@ class RunFolder:
         whole = {"format": FORMAT, "version": VERSION, **description}
         text = json.dumps(whole, indent=1, ensure_ascii=False, allow_nan=False)
         write_atomically(self.file, f"{text}\n".encode(errors="backslashreplace"))  # a file's name may not be UTF-8
+
+
+class SentFolder(RunFolder):
+    """A finished run as a rank that did not write it knows it. Its host may see the files late, or never."""
+
+    def __init__(self, path: Location, description: Description, weights: dict[str, Any]) -> None:
+        super().__init__(path)
+        self._description, self._weights = description, weights
+
+    def description(self) -> Description:
+        return self._description
+
+    def arrays(self, name: str) -> Any:
+        return self._weights if name == WEIGHTS_FILE else super().arrays(name)

@@ -18,6 +18,7 @@ from rushlight.tasks.recipe import Recipe
 from rushlight.tasks.task import Plain, Task
 from rushlight.train import Callback, Run, count_steps, fit
 from rushlight.train.objective import Objective, in_mode
+from rushlight.train.parallel.ranks import world
 from rushlight.train.sources import is_batched, source_of
 from rushlight.train.windows import windowed
 
@@ -36,12 +37,13 @@ class _Budget(Callback):
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self.spent = 0.0
+        self.ranks = world()  # which all follow one clock, or their rates would differ
 
     def on_start(self, run: Run) -> None:
         self.began = monotonic() - self.spent
 
     def on_step(self, run: Run) -> None:
-        self.spent, schedule = monotonic() - self.began, run.scheduler
+        self.spent, schedule = self.ranks.broadcast(monotonic() - self.began), run.scheduler
         # The position is the later of the two, not a sum of jumps, so a slow start is made up for.
         position = max(run.step, int(self.spent / self.seconds * schedule.total_steps))
         schedule.step(min(position, schedule.total_steps - 1))
@@ -55,7 +57,7 @@ class _Budget(Callback):
         self.spent = state["spent"]
 
 
-def _optimizer(task: Task, network: nn.Module, architecture: Plain, recipe: Recipe) -> optim.Optimizer:
+def optimizer_for(task: Task, network: nn.Module, architecture: Plain, recipe: Recipe) -> optim.Optimizer:
     """Biases and normalisation scales are not decayed."""
     alike: dict[tuple[float, bool], list[Tensor]] = defaultdict(list)
     for name, parameter in network.named_parameters():
@@ -96,7 +98,7 @@ def learn(
         arguments.setdefault("val_batch_size", recipe.batch_size)
     counting = {name: arguments[name] for name in ("accumulate", "bptt") if name in arguments}
     steps = count_steps(train, epochs=recipe.epochs, batch_size=size, **counting)
-    optimizer = _optimizer(task, network, architecture, recipe)
+    optimizer = optimizer_for(task, network, architecture, recipe)
     # A shorter cycle would have no warm-up, and one of a single step would start at its final rate, near zero.
     scheduler = OneCycleLR(
         optimizer,

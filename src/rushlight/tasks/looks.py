@@ -11,6 +11,7 @@ from pathlib import Path
 from rushlight.core.serialization import write_atomically
 from rushlight.tasks.folder import LOOKS_FILE
 from rushlight.tasks.messages import say
+from rushlight.train import rank
 
 
 def _read(file: Path) -> dict[str, Counter[str]]:
@@ -24,6 +25,8 @@ def _read(file: Path) -> dict[str, Counter[str]]:
 
 def record_look(run: Path, data: str, model: str) -> None:
     """Count a look in the run's folder, and tell how many there have been by it and the runs beside it."""
+    if rank():  # the ranks of one job take one look
+        return
     tallies = _read(run / LOOKS_FILE)
     tallies.setdefault(data, Counter())[model] += 1
     try:

@@ -15,7 +15,15 @@ from rushlight.core.serialization import write_atomically
 from rushlight.data.errors import DataError, existing
 from rushlight.tasks import choices
 from rushlight.tasks.examples import Examples
-from rushlight.tasks.folder import CODE_FILE, DESCRIPTION_FILE, Description, Location, RunFolder
+from rushlight.tasks.folder import (
+    CODE_FILE,
+    DESCRIPTION_FILE,
+    WEIGHTS_FILE,
+    Description,
+    Location,
+    RunFolder,
+    SentFolder,
+)
 from rushlight.tasks.identity import digest
 from rushlight.tasks.learning import learn, try_out
 from rushlight.tasks.messages import TaskError, say, speaking
@@ -30,6 +38,7 @@ from rushlight.tasks.task import Plain, Task
 from rushlight.tasks.trained import TrainedRun, built
 from rushlight.tasks.weights import forget_weights, start_from
 from rushlight.train.history import json_lines
+from rushlight.train.parallel.ranks import Ranks, world
 
 _HELD_OUT = {"test": "test", "validation": "val"}  # each split and its option, in the order in which they are cut
 
@@ -46,17 +55,19 @@ def train(
     """Train a model on a file or folder, and keep it in the run folder `out`.
 
     `options` are the fields of `rushlight.tasks.options.Options`: those of `rushlight train`, with `_` for `-` and
-    `as_` for `--as`. What is left out, or None, is chosen from the data.
+    `as_` for `--as`. What is left out, or None, is chosen from the data. Under mpiexec or srun every rank reads the
+    data and trains, and rank 0 alone writes and prints.
     """
+    ranks = world()
     try:
-        with speaking(progress):
-            return _train(os.fspath(data), RunFolder(out), Options.of(options), resume, overwrite)
+        with ranks.together(), ranks.one_voice(), speaking(progress):
+            return _train(os.fspath(data), RunFolder(out), Options.of(options), resume, overwrite, ranks)
     finally:
         forget_weights()
 
 
-def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwrite: bool) -> TrainedRun:
-    if earlier := folder.earlier(resume, overwrite):
+def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwrite: bool, ranks: Ranks) -> TrainedRun:
+    if earlier := ranks.by_leader(lambda: folder.earlier(resume, overwrite)):
         with folder.blamed(DESCRIPTION_FILE):
             options = choices.resumed(earlier, options)
     for path in filter(None, (data, options.val, options.test)):
@@ -70,6 +81,8 @@ def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwri
     own = OwnModel.read(options.model) if options.model and is_own(options.model) else None
     task, splits = prepared(kind, data, options)
     digests = {name: digest(examples) for name, examples in splits.items()}
+    if ranks.differ(digests):
+        raise TaskError(f"The ranks read different examples from {data}. Give every host the same files.")
     if earlier:
         with folder.blamed(DESCRIPTION_FILE):
             _check_resumable(earlier, digests, own, f"{folder.path} cannot resume")
@@ -77,9 +90,9 @@ def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwri
             architecture, recipe = earlier["architecture"], kind.recipe_type(**earlier["recipe"])
         if earlier.get("result"):
             say(f"{folder.path} is already finished")
-            return TrainedRun(folder, own=own)
+            return _opened(folder, own, ranks)
     else:
-        architecture, recipe = choices.chosen(task, splits["train"], own, "validation" in splits)
+        architecture, recipe = ranks.broadcast(choices.chosen(task, splits["train"], own, "validation" in splits))
     description = earlier or _plain(
         {
             "task": kind.name,
@@ -96,16 +109,30 @@ def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwri
         network = built(task, description["architecture"], own)
         start = start_from(network, options.weights) if options.weights else None
         _check_takes(task, network, splits["train"], description, recipe, own)
-        with folder.training(description, earlier, overwrite):
-            if own is not None:
+        with folder.training(description, earlier, overwrite) if ranks.leads else nullcontext():
+            if own is not None and ranks.leads:
                 write_atomically(folder.path / CODE_FILE, own.source)
-            say(_summary(task, description, network, start))
+            say(*(f"{name:8}{text}" for name, text in described(task, description, network, start).items()))
             result = learn(task, network, splits, description["architecture"], recipe, folder.path)
-            result["validation"] = _validated(task, network, splits.get("validation"), recipe)
-            result["headline"] = task.headline
-            save_test_split(splits["test"], folder)
-            folder.finish({**description, "result": result}, network.state_dict())
-            return TrainedRun(folder, own=own)
+
+            def finish() -> None:
+                from rushlight.tasks.excerpts import save_excerpts  # predicting can do without the diagnostics
+
+                result["validation"] = _validated(task, network, splits.get("validation"), recipe)
+                result["headline"] = task.headline
+                save_test_split(splits["test"], folder)
+                save_excerpts(task, splits, folder)
+                folder.finish({**description, "result": result}, network.state_dict())
+
+            ranks.by_leader(finish)
+            return _opened(folder, own, ranks)
+
+
+def _opened(folder: RunFolder, own: OwnModel | None, ranks: Ranks) -> TrainedRun:
+    if ranks.size > 1:
+        sent = ranks.by_leader(lambda: SentFolder(folder.path, folder.finished(), folder.arrays(WEIGHTS_FILE)))
+        folder = folder if ranks.leads else sent
+    return TrainedRun(folder, own=own)
 
 
 def prepared(kind: type[Task], data: str, options: Options) -> tuple[Task, dict[str, Examples]]:
@@ -188,7 +215,7 @@ def _validated(task: Task, network: nn.Module, validation: Examples | None, reci
     return result
 
 
-def _summary(task: Task, description: Description, network: nn.Module, start: str | None) -> str:
+def described(task: Task, description: Description, network: nn.Module, start: str | None = None) -> dict[str, str]:
     def spelt(settings: Plain) -> list[str]:
         shown = {name: value for name, value in settings.items() if name != "name" and value is not None}
         return [
@@ -204,4 +231,4 @@ def _summary(task: Task, description: Description, network: nn.Module, start: st
         "weights": start,
         "recipe": ", ".join(spelt(description["recipe"])),
     }
-    return "\n".join(f"{name:8}{text}" for name, text in lines.items() if text)
+    return {name: text for name, text in lines.items() if text}

@@ -6,18 +6,23 @@ from rushlight.train.evaluation import evaluate, predict
 from rushlight.train.fitting import count_steps, fit
 from rushlight.train.history import History
 from rushlight.train.non_finite import NonFiniteError
+from rushlight.train.parallel.launch import MPIError, alone, rank, world_size
 from rushlight.train.run import Run
 
 __all__ = [
     "Callback",
     "CheckpointError",
     "History",
+    "MPIError",
     "NonFiniteError",
     "Run",
     "TimeLimit",
+    "alone",
     "count_steps",
     "evaluate",
     "fit",
     "load_checkpoint",
     "predict",
+    "rank",
+    "world_size",
 ]

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 class Callback:
     """Override what you need. What `state_dict` returns is kept in checkpoints."""
 
+    on_every_rank = True  # under mpiexec. One that only writes or prints sets this to False, and runs on rank 0 alone
+
     def on_start(self, run: Run) -> None:
         """Before the first step, and after any checkpoint has been loaded."""
 

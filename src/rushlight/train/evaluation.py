@@ -15,6 +15,7 @@ from rushlight.graph.node import ShapeError
 from rushlight.nn import Module
 from rushlight.train.metrics import Loss, Metrics, Sums, named_metrics
 from rushlight.train.objective import Objective, Transform, compiled, in_mode, pipeline, plain_module
+from rushlight.train.parallel.ranks import Ranks
 from rushlight.train.progress import Reporter, reporter
 from rushlight.train.randomness import random_state_kept
 from rushlight.train.sources import Data, Source, is_arrays, source_of
@@ -37,8 +38,9 @@ def _shown(progress: bool, label: str, source: Source) -> Iterator[Reporter]:
 class Evaluator:
     """Scores one data set again and again, with one compiled step."""
 
-    def __init__(self, objective: Objective, source: Source, compile: bool) -> None:
+    def __init__(self, objective: Objective, source: Source, compile: bool, ranks: Ranks | None = None) -> None:
         self.objective = objective
+        self.ranks = ranks or Ranks()
         self.source = windowed(source, objective.carrier)
         self.sums = Sums(objective.metrics)
         self.step: Callable[[Any], None] = objective.compiled(self._step) if compile else self._step
@@ -53,10 +55,16 @@ class Evaluator:
         examples = 0
         with random_state_kept(self.source.generators()), _reading(self.source, self.objective.modules) as tickets:
             for done, ticket in enumerate(tickets, 1):
-                self.step(ticket)
+                if size := self.source.size(ticket):
+                    self.step(ticket)
                 if self.objective.carrier is None or self.objective.carrier.starting:
-                    examples += self.source.size(ticket)
+                    examples += size
                 after_batch(done)
+        if self.ranks.size > 1:
+            counts, tallies = zip(*self.ranks.gather((examples, self.sums.tally())))
+            examples = sum(counts)
+            self.sums.clear()
+            self.sums.add_tally(from_numpy(np.sum(tallies, axis=0)))
         if not examples:
             raise ValueError(
                 "There is nothing to evaluate: the data gave no batches. A generator can be used only once."

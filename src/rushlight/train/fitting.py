@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from os import PathLike
 from typing import Any, Literal
 
@@ -19,11 +20,15 @@ from rushlight.train.evaluation import Evaluator
 from rushlight.train.history import History, Record
 from rushlight.train.metrics import Loss, Metrics, named_metrics
 from rushlight.train.objective import Objective, plain_module
+from rushlight.train.parallel.ranks import world
+from rushlight.train.parallel.run import ParallelRun
+from rushlight.train.parallel.shards import sharded
+from rushlight.train.parallel.stepping import ParallelStepper
 from rushlight.train.progress import reporter
 from rushlight.train.run import Run
 from rushlight.train.schedule import Schedule
 from rushlight.train.sources import DEFAULT_BATCH_SIZE, Data, is_arrays, is_batched, source_of
-from rushlight.train.stepping import Stepper
+from rushlight.train.stepping import Stepper, batch_norms
 from rushlight.train.windows import count_windows, windowed
 
 
@@ -61,7 +66,8 @@ def fit(
 ) -> History:
     """Train `model` in place, and return one record for each epoch.
 
-    A batch is `(*inputs, target)`, and its loss is `loss(model(*inputs), target)`.
+    A batch is `(*inputs, target)`, and its loss is `loss(model(*inputs), target)`. Under mpiexec or srun the
+    processes divide each batch among them, and all end with the same weights and history.
 
     Args:
         loss: Returns the batch's mean, its unreduced terms, or a pair `(total, weight)`.
@@ -102,29 +108,37 @@ def fit(
         raise ValueError("resume and checkpoint_every need a folder: pass checkpoint=FOLDER.")
     if val is None and val_batch_size is not None:
         raise ValueError("val_batch_size was given without val.")
-    model = plain_module(model)
-    objective = Objective(model, loss, named_metrics(metrics), augment, bptt)
-    source = windowed(source_of(train, "train", model, batch_size, shuffle), objective.carrier)
-    evaluator = None
-    if val is not None:
-        if val_batch_size is None and not is_batched(val):
-            val_batch_size = source.batch_size or DEFAULT_BATCH_SIZE
-        evaluator = Evaluator(objective, source_of(val, "val", model, val_batch_size), compile)
-    if optimizer is None:
-        optimizer = AdamW([each for each in ModuleList(objective.modules).parameters() if each.requires_grad])
-    run = Run(
-        Stepper(objective, source, optimizer, weighted, accumulate, clip_norm, clip_value, compile),
-        evaluator,
-        Schedule(scheduler, schedule_every, optimizer),
-        Best(objective, val is not None, monitor, mode, patience, keep_best),
-        [as_callback(callback) for callback in callbacks],
-        reporter(progress),
-        None if checkpoint is None else CheckpointFolder(checkpoint, checkpoint_every, resume),
-        epochs,
+    ranks = world()
+    stepper_type, run_type = (
+        (Stepper, Run) if ranks.size == 1 else (partial(ParallelStepper, ranks), partial(ParallelRun, ranks))
     )
-    if seed is not None:
-        manual_seed(seed)
-    return run.train()
+    with ranks.together():
+        model = plain_module(model)
+        objective = Objective(model, loss, named_metrics(metrics), augment, bptt)
+        source = source_of(train, "train", model, batch_size, shuffle)
+        source = sharded(source, ranks, "train", bptt is not None, least=2 if batch_norms(model) else 1)
+        source = windowed(source, objective.carrier)
+        evaluator = None
+        if val is not None:
+            if val_batch_size is None and not is_batched(val):
+                val_batch_size = source.batch_size or DEFAULT_BATCH_SIZE
+            held_out = sharded(source_of(val, "val", model, val_batch_size), ranks, "val", bptt is not None)
+            evaluator = Evaluator(objective, held_out, compile, ranks)
+        if optimizer is None:
+            optimizer = AdamW([each for each in ModuleList(objective.modules).parameters() if each.requires_grad])
+        run: Run = run_type(
+            stepper_type(objective, source, optimizer, weighted, accumulate, clip_norm, clip_value, compile),
+            evaluator,
+            Schedule(scheduler, schedule_every, optimizer),
+            Best(objective, val is not None, monitor, mode, patience, keep_best),
+            [as_callback(callback) for callback in callbacks],
+            reporter(progress and ranks.leads),
+            None if checkpoint is None else CheckpointFolder(checkpoint, checkpoint_every, resume),
+            epochs,
+        )
+        if seed is not None:
+            manual_seed(seed)
+        return run.train()
 
 
 def count_steps(

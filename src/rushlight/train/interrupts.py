@@ -33,9 +33,9 @@ class Interrupts:
         if again:
             self.deliver()
 
-    def deliver(self) -> NoReturn:
+    def deliver(self, number: int | None = None) -> NoReturn:
         """Give the signal to the handler that the program had, and end the run if that does not."""
-        number = self.received or signal.SIGINT
-        if callable(handler := self.handlers[number]):
+        number = number or self.received or signal.SIGINT
+        if callable(handler := self.handlers.get(number)):
             handler(number, None)
         raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

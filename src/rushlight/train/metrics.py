@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from rushlight.core import tensor, where, zeros
+from rushlight.core import stack, tensor, where, zeros
 from rushlight.core.tensor import Tensor
 from rushlight.core.trace import untraced
 from rushlight.graph.dtypes import float64
@@ -32,6 +32,10 @@ class Measured(NamedTuple):
 
     def mean(self) -> Tensor:
         return self.terms if self.averaged else self.terms.sum() / divisor(self.weight)
+
+    def precise_total(self) -> Tensor:
+        """For running sums: in float64, and without gradient."""
+        return self._replace(terms=self.terms.detach().double()).total()
 
 
 def divisor(weight: Weight) -> Weight:
@@ -142,6 +146,11 @@ def named_metrics(metrics: Metrics) -> dict[str, Metric]:
     return {name: _metric(given) for name, given in pairs}
 
 
+def tally(results: dict[str, Measured]) -> Tensor:
+    """A row of total and weight for each result. Tallies add up."""
+    return stack([stack([each.precise_total(), zeros((), dtype=float64) + each.weight]) for each in results.values()])
+
+
 class Sums:
     """Running totals and weights. They are tensors, so a compiled step adds to them and Python reads them seldom."""
 
@@ -153,15 +162,20 @@ class Sums:
 
     def add(self, results: dict[str, Measured]) -> None:
         for name, result in results.items():
-            self.totals[name].add_(result._replace(terms=result.terms.detach().double()).total())
+            self.totals[name].add_(result.precise_total())
             self.weights[name].add_(result.weight)
+
+    def add_tally(self, counts: Tensor) -> None:
+        self.add({name: Measured(total, weight) for name, (total, weight) in zip(self.finishes, counts)})
+
+    def tally(self) -> list[list[float]]:
+        return [[self.totals[name].item(), self.weights[name].item()] for name in self.finishes]
 
     def means(self) -> dict[str, float]:
         """NaN where nothing has counted."""
-        weights = {name: weight.item() for name, weight in self.weights.items()}
         return {
-            name: finish(self.totals[name].item() / weights[name]) if weights[name] else math.nan
-            for name, finish in self.finishes.items()
+            name: finish(total / weight) if weight else math.nan
+            for (name, finish), (total, weight) in zip(self.finishes.items(), self.tally())
         }
 
     def clear(self) -> None:

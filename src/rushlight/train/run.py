@@ -26,6 +26,8 @@ from rushlight.train.stepping import Stepper
 class Run:
     """What callbacks see: `model`, `optimizer`, `scheduler`, `history`, and counts of what has been done."""
 
+    rank, world_size = 0, 1
+
     def __init__(
         self,
         stepper: Stepper,
@@ -69,21 +71,21 @@ class Run:
         return self._stepper.sums.means()
 
     def train(self) -> History:
-        if self._folder is not None:
-            if (state := self._folder.read()) is not None:
-                self._load(state, self._folder)
-            self._folder.write_history(self.history)
+        self._take_up()
         with self._interrupts, self._reporter:
             if self.step:
                 self._reporter.say(f"resuming after step {self.step}")
-            for callback in self._callbacks:
-                callback.on_start(self)
+            self._call_back("on_start")
             while self.epoch < self.epochs and not self._stopping and not self._best.out_of_patience(self.epoch):
                 self._began = monotonic() - self._seconds
                 self._learn()
                 self._close_epoch(self._validate())
             self._conclude()
         return self.history
+
+    def _call_back(self, event: str, *arguments: Record) -> None:
+        for callback in self._callbacks:
+            getattr(callback, event)(self, *arguments)
 
     @contextmanager
     def _remaining_batches(self) -> Iterator[Iterator[Any]]:
@@ -123,18 +125,20 @@ class Run:
         self.step += 1
         self._schedule.after_step()
         with self._stepper.objective.following_changes() if self._steps_are_watched else nullcontext():
-            for callback in self._callbacks:
-                callback.on_step(self)
-        if self._folder is not None:
-            self._heed_signal()
-            if self._folder.every and self.step % self._folder.every == 0:
-                self._folder.write(self._state())
+            self._call_back("on_step")
+        self._heed_signal()
+        if self._folder is not None and self._folder.every and self.step % self._folder.every == 0:
+            self._save(self._folder)
+
+    def _signal(self) -> int | None:
+        return self._interrupts.received
 
     def _heed_signal(self) -> None:
-        if self._interrupts.received is not None and self._folder is not None:
-            self._folder.write(self._state())
-            self._reporter.say(f"interrupted after step {self.step}; saved {self._folder.file}")
-            self._interrupts.deliver()
+        if (number := self._signal()) is not None:
+            if self._folder is not None:
+                self._save(self._folder)
+                self._reporter.say(f"interrupted after step {self.step}; saved {self._folder.file}")
+            self._interrupts.deliver(number)
 
     def _validate(self) -> dict[str, float]:
         if self._evaluator is None:
@@ -149,7 +153,7 @@ class Run:
 
     def _after_validation_batch(self, done: int) -> None:
         self._reporter.advance(done)
-        if self._interrupts.received is not None:
+        if self._signal() is not None:
             raise _InterruptedError
 
     def _close_epoch(self, validation: dict[str, float]) -> None:
@@ -159,16 +163,15 @@ class Run:
         record["seconds"] = monotonic() - self._began
         self.epoch += 1
         with self._stepper.objective.following_changes():
-            for callback in self._callbacks:
-                callback.on_epoch(self, record)
+            self._call_back("on_epoch", record)
         record = plain(record)
         self._schedule.after_epoch(self._best.judge(record))
         self.history.append(record)
         self._stepper.sums.clear()
         self.batch, self._epoch_random, self._seconds = 0, None, 0.0
         if self._folder is not None:
-            self._folder.write(self._state())
-            self._folder.write_history(self.history)
+            self._save(self._folder)
+            self._save_history(self._folder)
         self._reporter.epoch_ended(record, self.epochs)
         self._heed_signal()
 
@@ -179,10 +182,21 @@ class Run:
         best.restore()
         if best.weights is not None:
             self._reporter.say(f"keeping the weights of epoch {best.epoch}, with {best.monitor} {best.value:.4g}")
-        for callback in self._callbacks:
-            callback.on_end(self)
+        self._call_back("on_end")
 
     # ---- checkpoints
+
+    def _take_up(self) -> None:
+        if self._folder is not None:
+            if (state := self._folder.read()) is not None:
+                self._load(state, self._folder)
+            self._save_history(self._folder)
+
+    def _save(self, folder: CheckpointFolder) -> None:
+        folder.write(self._state())
+
+    def _save_history(self, folder: CheckpointFolder) -> None:
+        folder.write_history(self.history)
 
     def _settings(self) -> dict[str, Any]:
         """What gives the saved position and state their meaning."""
@@ -243,7 +257,9 @@ class Run:
             if changes := [f"{key} was {then[key]!r} and is {now[key]!r}" for key in now if then[key] != now[key]]:
                 raise ValueError("; ".join(changes) + ".")
             for name, part in self._parts().items():
-                part.load_state_dict(state[name])
+                # A carried state belongs to a rank's rows, which another number of ranks divides differently.
+                if name != "carried" or len(state.get("ranks", ())) == self.world_size - 1:
+                    part.load_state_dict(state[name])
             for callback, own in zip(callbacks, state["callbacks"]):
                 callback.load_state_dict(own)
             position = state["position"]

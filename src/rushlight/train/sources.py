@@ -100,6 +100,10 @@ class Source:
     def size(self, ticket: Any) -> int:
         return examples_in(ticket) if self.rows is None else ticket._shape[0]
 
+    def undivided(self) -> Source:
+        """The source of the whole batches, where this one gives a rank's part of them."""
+        return self
+
     def generators(self) -> list[Generator]:
         """Those that the loader and its samplers were given."""
         return [found for part in self._parts() if isinstance(found := getattr(part, "generator", None), Generator)]

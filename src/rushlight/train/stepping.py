@@ -14,7 +14,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.core.trace import guard, require
 from rushlight.data.arguments import positive_number, whole_number
 from rushlight.graph.dtypes import float64
-from rushlight.nn import BatchNorm1d, BatchNorm2d
+from rushlight.nn import BatchNorm1d, BatchNorm2d, Module
 from rushlight.nn.utils import clip_grad_norm_, clip_grad_value_
 from rushlight.optim import LBFGS, Optimizer
 from rushlight.train.metrics import Measured, Sums, divisor
@@ -22,6 +22,10 @@ from rushlight.train.non_finite import NonFiniteError, buffers_restored, origin
 from rushlight.train.objective import Objective, in_mode
 from rushlight.train.randomness import random_state_kept
 from rushlight.train.sources import Source
+
+
+def batch_norms(model: Module) -> list[BatchNorm1d | BatchNorm2d]:
+    return [module for module in model.modules() if isinstance(module, BatchNorm1d | BatchNorm2d)]
 
 
 class Stepper:
@@ -46,6 +50,7 @@ class Stepper:
         self.source = source
         self.optimizer = optimizer
         self.weighted = weighted
+        self.compiles = compile
         self.accumulate = whole_number("accumulate", accumulate)
         self.clip_norm = None if clip_norm is None else positive_number("clip_norm", clip_norm)
         self.clip_value = None if clip_value is None else positive_number("clip_value", clip_value)
@@ -53,19 +58,15 @@ class Stepper:
         if {*map(id, self._parameters())}.isdisjoint(map(id, model.parameters())):
             raise ValueError("The optimizer holds none of the model's parameters. Was it made for another model?")
         self.sums = Sums(objective.metrics)
-        self.norms = [m for m in model.modules() if isinstance(m, BatchNorm1d | BatchNorm2d)]
+        self.norms = batch_norms(model)
         self.waiting = 0  # batches whose gradients have not been applied
         self.window_weight = zeros((), dtype=float64)
-        self._take = self._prepared(self._step if self.accumulate == 1 else self._gather, compile)
-        self._finish = self._prepared(self._apply_window, compile)
+        self._take = self._prepared(self._step if self.accumulate == 1 else self._gather)
+        self._finish = self._prepared(self._apply_window)
 
     def take(self, ticket: Any) -> bool:
         """Learn from one batch. Returns whether the optimizer stepped."""
-        if self.norms and self.source.size(ticket) == 1 and self.source.batch_size != 1:
-            with in_mode(False, *self.norms):  # one example has no statistics of its own worth the name
-                self._checked(ticket)
-        else:
-            self._checked(ticket)
+        self._learn_from(ticket)
         if self.accumulate == 1:
             return True
         self.waiting += 1
@@ -79,11 +80,17 @@ class Stepper:
         self._finish()
         return True
 
-    def _checked(self, ticket: Any) -> None:
+    def _learn_from(self, ticket: Any) -> Any:
+        if self.norms and self.source.size(ticket) == 1 and self.source.batch_size != 1:
+            with in_mode(False, *self.norms):  # one example has no statistics of its own worth the name
+                return self._checked(ticket)
+        return self._checked(ticket)
+
+    def _checked(self, ticket: Any) -> Any:
         generator = current_generator()
         position = generator.position
         try:
-            self._take(ticket, not self.waiting)
+            return self._take(ticket, not self.waiting)
         except (NonFiniteError, RuntimeError) as error:
             # A loss that checks its own range may be the first to notice a NaN.
             if not isinstance(error, NonFiniteError) and "but got nan" not in str(error):
@@ -98,19 +105,19 @@ class Stepper:
     def _loss_alone(self, batch: Any) -> Tensor:
         return self.objective(batch, self.weighted)["loss"].mean()
 
-    def _prepared(self, function: Callable[..., None], compile: bool) -> Callable[..., None]:
+    def _prepared(self, function: Callable[..., Any]) -> Callable[..., Any]:
         fast = self.objective.compiled(function)
 
-        def compiled_call(*args: Any) -> None:
+        def compiled_call(*args: Any) -> Any:
             with transaction():  # a step that cannot be replayed leaves its writes pending, like plain code
-                fast(*args)
+                return fast(*args)
 
-        def plain_call(*args: Any) -> None:
+        def plain_call(*args: Any) -> Any:
             # A model that reads a value commits the statistics before it, which the transaction cannot undo.
             with buffers_restored(self.objective.model, always=False), transaction():
-                function(*args)
+                return function(*args)
 
-        return compiled_call if compile else plain_call
+        return compiled_call if self.compiles else plain_call
 
     # ---- what is traced
 
@@ -126,7 +133,7 @@ class Stepper:
         for module in self.objective.modules:  # which may have parameters that the optimizer leaves alone
             module.zero_grad()
 
-    def _backward(self, ticket: Any, first: bool, scalar: Callable[[Measured], Tensor]) -> Measured:
+    def _backward(self, ticket: Any, first: bool, scalar: Callable[[Measured], Tensor]) -> dict[str, Measured]:
         if first:
             self._zero_grad()
         results = self.objective(self.source.fetch(ticket), self.weighted)
@@ -136,8 +143,11 @@ class Stepper:
             variances = [norm.running_var for norm in self.norms if norm.training and norm.running_var is not None]
             finite = [value.isfinite().all() for value in (loss, *variances, *self._gradients())]
             require(reduce(and_, finite), NonFiniteError, "A value is not finite.")
-            self.sums.add(results)
-        return results["loss"]
+            self._count(results)
+        return results
+
+    def _count(self, results: dict[str, Measured]) -> None:
+        self.sums.add(results)
 
     def _update(self) -> None:
         if self.clip_value is not None:
@@ -152,7 +162,7 @@ class Stepper:
 
     def _gather(self, ticket: Any, first: bool) -> None:
         """Gradients of totals add up; means would give the tokens of a short batch more say."""
-        self.window_weight.add_(self._backward(ticket, first, Measured.total).weight)
+        self.window_weight.add_(self._backward(ticket, first, Measured.total)["loss"].weight)
 
     def _apply_window(self) -> None:
         with no_grad():

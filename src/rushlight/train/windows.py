@@ -38,7 +38,8 @@ class Carrier:
 
     def __call__(self, *inputs: Any) -> Any:
         key = f"{'train' if guard(lambda: self.model.training) else 'val'} {examples_in(inputs)}"
-        result = self.model(*inputs, None if guard(lambda: self.starting) else _copy(self.states[key]))
+        afresh = guard(lambda: self.starting or key not in self.states)  # as after resuming on other ranks
+        result = self.model(*inputs, None if afresh else _copy(self.states[key]))
         if not isinstance(result, tuple) or len(result) != 2:
             raise TypeError(f"With bptt, model(*inputs, state) must return (output, state), not {type(result)}.")
         news: list[Tensor] = []
@@ -83,7 +84,7 @@ class Windows(Source):
         self.rows = None  # so that a ticket is the window itself
 
     def length(self) -> int | None:
-        return count_windows(self.whole, self.carrier.window)
+        return count_windows(self.whole.undivided(), self.carrier.window)
 
     def _cut(self, tickets: Iterator[Any]) -> Iterator[list[Tensor]]:
         window = self.carrier.window

@@ -1,0 +1,1 @@
+"""Data-parallel training on MPI. Nothing here loads MPI unless a launcher started several processes."""

@@ -1,0 +1,81 @@
+"""Whether a launcher started this process as one of several, read from the environment without loading MPI."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+SWITCH = "RUSHLIGHT_MPI"
+# Slurm is last, for mpiexec may start its helpers through srun. A batch script has SLURM_NTASKS too, but no step.
+_VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+class MPIError(RuntimeError):
+    """The processes of a job cannot work together."""
+
+
+class Launch(NamedTuple):
+    rank: int = 0
+    size: int = 1
+    variable: str = ""  # which gave the size
+
+
+def launch_in(environment: Mapping[str, str]) -> Launch:
+    if environment.get(SWITCH) == "0":
+        return Launch()
+    # The shell of `srun --pty` has the variables of all the step's tasks, but what is typed there runs once.
+    in_shell = "SLURM_PTY_PORT" in environment and "MPI_LOCALNRANKS" not in environment
+    for rank, size in _VARIABLES[:2] if in_shell else _VARIABLES:
+        if environment.get(rank, "").isdecimal() and environment.get(size, "").isdecimal():
+            return Launch(int(environment[rank]), int(environment[size]), size)
+    return Launch()
+
+
+class _Claim:
+    process: int | None = None
+    launch = Launch()
+
+
+_ALONE = ContextVar("alone", default=False)
+
+
+def claim(launch: Launch) -> None:
+    """Keep the rank for this process. Its children inherit the launcher's variables, but are not ranks."""
+    _Claim.process, _Claim.launch = os.getpid(), launch
+    os.environ[SWITCH] = "0"
+
+
+def launched() -> Launch:
+    multiprocessing = sys.modules.get("multiprocessing")
+    if _ALONE.get() or (multiprocessing is not None and multiprocessing.parent_process() is not None):
+        return Launch()
+    return _Claim.launch if _Claim.process == os.getpid() else launch_in(os.environ)
+
+
+def rank() -> int:
+    """This process's number among those that mpiexec or srun started, from 0. Without them it is 0."""
+    return launched().rank
+
+
+def world_size() -> int:
+    """How many processes train together."""
+    return launched().size
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Inside the block this process trains by itself, as if no launcher had started it."""
+    token = _ALONE.set(True)
+    try:
+        yield
+    finally:
+        _ALONE.reset(token)
