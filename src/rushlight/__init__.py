@@ -3,6 +3,8 @@
 # ruff: noqa: F401
 from __future__ import annotations
 
+import atexit as _atexit
+import os as _os
 from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
@@ -17,11 +19,27 @@ from rushlight.core.namespace import *  # noqa: F403
 from rushlight.graph import dtypes as _dtypes
 
 if _TYPE_CHECKING:
-    from rushlight import accelerator, amp, autograd, data, diagnose, models, nn, optim, tasks, testing, train, utils
+    from rushlight import (
+        accelerator,
+        amp,
+        autograd,
+        data,
+        diagnose,
+        models,
+        nn,
+        onnx,
+        optim,
+        report,
+        tasks,
+        testing,
+        train,
+        utils,
+    )
     from rushlight.amp import autocast
     from rushlight.core.compile import compile
     from rushlight.core.profiling import profile
     from rushlight.core.scan import scan
+    from rushlight.interop.pytorch import from_torch
     from rushlight.tasks import load_run
     from rushlight.train import fit
 
@@ -31,15 +49,19 @@ bool, short, int, long = _dtypes.bool_, _dtypes.int16, _dtypes.int32, _dtypes.in
 float, double = _dtypes.float32, _dtypes.float64
 
 _PACKAGES = ("accelerator", "amp", "testing", "autograd", "data", "models", "nn", "optim", "tasks", "train", "utils")
-_PACKAGES += ("diagnose",)
+_PACKAGES += ("onnx", "diagnose", "report")
 _ON_FIRST_USE = {
     "scan": "core.scan",
     "profile": "core.profiling",
     "autocast": "amp",
     "compile": "core.compile",
     "fit": "train",
+    "from_torch": "interop.pytorch",
     "load_run": "tasks",
 }
+
+if "MPI_LOCALNRANKS" in _os.environ:  # under MPICH's mpiexec
+    _atexit.register(_import_module("rushlight.train.parallel.launch").end_job_after_early_error)
 
 
 def __getattr__(name: str) -> _Any:

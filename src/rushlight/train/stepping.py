@@ -18,7 +18,7 @@ from rushlight.nn import BatchNorm1d, BatchNorm2d, Module
 from rushlight.nn.utils import clip_grad_norm_, clip_grad_value_
 from rushlight.optim import LBFGS, Optimizer
 from rushlight.train.metrics import Measured, Sums, divisor
-from rushlight.train.non_finite import NonFiniteError, buffers_restored, origin
+from rushlight.train.non_finite import NonFiniteError, buffers_restored, is_refused_nan, origin
 from rushlight.train.objective import Objective, in_mode
 from rushlight.train.randomness import random_state_kept
 from rushlight.train.sources import Source
@@ -92,8 +92,7 @@ class Stepper:
         try:
             return self._take(ticket, not self.waiting)
         except (NonFiniteError, RuntimeError) as error:
-            # A loss that checks its own range may be the first to notice a NaN.
-            if not isinstance(error, NonFiniteError) and "but got nan" not in str(error):
+            if not isinstance(error, NonFiniteError) and not is_refused_nan(error):
                 raise
             rows = None if self.source.rows is None else ticket.tolist()
             self._zero_grad()

@@ -18,9 +18,9 @@ def mpiexec(ranks, *arguments):
 
 
 def environment(**variables):
-    return {**os.environ, "PYTHONPATH": str(ROOT), "MPIEXEC_TIMEOUT": str(TIMEOUT), **variables}
+    return {**os.environ, "PYTHONPATH": str(ROOT), **variables}
 
 
 def job(ranks, *arguments, cwd=None, **variables):
-    options = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL, "timeout": TIMEOUT + 10}
+    options = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL, "timeout": TIMEOUT}
     return subprocess.run(mpiexec(ranks, *arguments), env=environment(**variables), cwd=cwd, **options)

@@ -12,6 +12,12 @@ def test_an_uncaught_error_is_shown_once_with_its_rank():
     assert "Raised on rank 1." in result.stderr
 
 
+def test_a_rank_that_fails_before_it_reaches_fit_ends_the_other():
+    result = job(2, "-c", START + "1 / (1 - rank())\nplain(epochs=0)")
+    assert result.returncode != 0
+    assert "ZeroDivisionError" in result.stderr
+
+
 def test_a_rank_that_exits_between_two_fits_ends_the_other():
     result = job(2, "-c", START + "plain(epochs=0)\nrank() or plain(epochs=0)")
     assert result.returncode != 0

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -59,6 +60,17 @@ def launched() -> Launch:
     if _ALONE.get() or (multiprocessing is not None and multiprocessing.parent_process() is not None):
         return Launch()
     return _Claim.launch if _Claim.process == os.getpid() else launch_in(os.environ)
+
+
+def end_job_after_early_error() -> None:
+    """At exit. MPICH leaves the others waiting for a rank that fails before joining, unless a signal ends it."""
+    error = getattr(sys, "last_value", None)  # one that nothing caught
+    if error is not None and not isinstance(error, MPIError) and _Claim.process is None and launched().size > 1:
+        for stream in sys.stdout, sys.stderr:
+            with suppress(OSError, ValueError):
+                stream.flush()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
 
 
 def rank() -> int:
