@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from math import prod
 from sys import getrefcount
 from typing import Any
 
@@ -12,7 +13,7 @@ from rushlight.backends.cpu.memory import Block, Buffer, as_array, copy_of
 from rushlight.core.context import context
 from rushlight.graph.affine import dense
 from rushlight.graph.dtypes import DType
-from rushlight.graph.node import DATA, Node, Number, constant
+from rushlight.graph.node import DATA, Node, Number, Shape, constant
 from rushlight.graph.views import View
 
 
@@ -20,6 +21,13 @@ def from_array(array: np.ndarray, dtype: DType) -> Node:
     """A copy of `array`, converted to `dtype`."""
     context.imported_bytes += array.nbytes
     return DATA.make(array.shape, dtype, dense(array.shape), data=copy_of(array, dtype))
+
+
+def unwritten(shape: Shape, dtype: DType) -> Node:
+    """Row-major memory, which the caller fills before anything reads it."""
+    block = Block(prod(shape) * dtype.itemsize)
+    context.imported_bytes += block.size
+    return DATA.make(shape, dtype, dense(shape), data=block)
 
 
 def to_array(node: Node, writable: bool = False) -> np.ndarray:

@@ -173,12 +173,22 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     return record(GATHER, (input.expand(resized(common, axis, size)), positions), axis)
 
 
+def coordinates(array: np.ndarray) -> list[np.ndarray]:
+    """`np.nonzero`, which is fast only on a vector of bools."""
+    found = [np.flatnonzero(array if array.dtype.kind == "b" else array != 0)]
+    for size in array.shape[:0:-1]:
+        outer = found[0] // max(size, 1)
+        found[:1] = outer, found[0] - outer * size
+    return found
+
+
 @operation
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the elements that are not zero, one to a row. The input is read at once."""
+    found = coordinates(input._array())
     if as_tuple:
-        return tuple(wrap(from_array(found, int64)) for found in np.nonzero(np.atleast_1d(input._array())))
-    return wrap(from_array(np.argwhere(input._array()), int64))
+        return tuple(wrap(from_array(positions, int64)) for positions in found)
+    return wrap(from_array(np.stack(found, 1)[:, : len(input._shape)], int64))
 
 
 @operation

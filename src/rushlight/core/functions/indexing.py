@@ -19,7 +19,7 @@ from rushlight.core.data import from_array, number
 from rushlight.core.functions.arguments import check_same_type, operation, resized
 from rushlight.core.functions.conversion import clone
 from rushlight.core.functions.creation import tensor
-from rushlight.core.functions.gathering import checked_index
+from rushlight.core.functions.gathering import checked_index, coordinates
 from rushlight.core.functions.inplace import spread
 from rushlight.core.functions.promotion import Operand
 from rushlight.core.functions.shapes import position_in
@@ -140,7 +140,7 @@ def _positions(shape: Shape, picks: Picks) -> dict[int, Node]:
     positions = {}
     for axis, item in picks:
         if _is_mask(item):
-            found = np.nonzero(item._array() if isinstance(item, Tensor) else item)
+            found = coordinates(item._array() if isinstance(item, Tensor) else item)
             positions.update({each: from_array(array, int64) for each, array in enumerate(found, axis)})
         elif isinstance(item, Tensor):
             positions[axis] = checked_index(item, axis, shape[axis], from_end=True)

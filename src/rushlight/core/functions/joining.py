@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.core.context import context
-from rushlight.core.data import from_array, to_array
+from rushlight.core.data import from_array, to_array, unwritten
 from rushlight.core.functions.arguments import (
     Dims,
     accepts_numpy_names,
@@ -30,7 +30,7 @@ from rushlight.core.functions.gathering import index_select
 from rushlight.core.functions.promotion import cast
 from rushlight.core.functions.shapes import atleast_1d, atleast_2d
 from rushlight.core.tensor import Tensor, from_value, record, taped, wrap
-from rushlight.graph.dtypes import bool_, int64, promote
+from rushlight.graph.dtypes import DType, bool_, int64, promote
 from rushlight.graph.indexing import GATHER
 from rushlight.graph.node import DATA, Node, Shape, ShapeError, checked_shape
 from rushlight.graph.views import CONCATENATE, EXPAND, RESHAPE, SLICE, reshape
@@ -67,6 +67,13 @@ def _arrays(tensors: list[Tensor]) -> list[np.ndarray] | None:
     return [to_array(node) for node in nodes] if all(node.op is DATA for node in nodes) else None
 
 
+def _copied(arrays: list[np.ndarray], axis: int, dtype: DType) -> Tensor:
+    shape = checked_shape(resized(arrays[0].shape, axis, sum(array.shape[axis] for array in arrays)))
+    node = unwritten(shape, dtype)
+    np.concatenate(arrays, axis, out=to_array(node, writable=True))
+    return wrap(node)
+
+
 @accepts_numpy_names
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along a dimension that they have. One of shape (0,) joins any others."""
@@ -83,7 +90,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if shape != first and (len(shape) != len(first) or resized(shape, axis) != resized(first, axis)):
             raise ShapeError(f"cat() needs sizes to match except in dimension {axis}, but got {first} and {shape}.")
     if _may_copy(pieces) and (arrays := _arrays(pieces)):
-        return wrap(from_array(np.concatenate(arrays, axis), pieces[0].dtype))
+        return _copied(arrays, axis, pieces[0].dtype)
     return _concatenated(pieces, axis)
 
 
@@ -110,12 +117,12 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if piece._shape != shape:
             raise ShapeError(f"stack() needs equal shapes, but tensor 0 has {shape} and {position} has {piece._shape}.")
     axis = axis_of(dim, len(shape) + 1)
+    widened = (*shape[:axis], 1, *shape[axis:])
     if _may_copy(pieces):
         if axis == 0 and (rows := _gathered_rows(pieces)):
             return wrap(rows)
         if arrays := _arrays(pieces):
-            return wrap(from_array(np.stack(arrays, axis), pieces[0].dtype))
-    widened = (*shape[:axis], 1, *shape[axis:])
+            return _copied([array.reshape(widened) for array in arrays], axis, pieces[0].dtype)
     return _concatenated([record(RESHAPE, (piece,), widened) for piece in pieces], axis)
 
 

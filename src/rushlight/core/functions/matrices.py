@@ -9,8 +9,9 @@ from rushlight.core.functions.comparison import masked_fill
 from rushlight.core.functions.conversion import clone
 from rushlight.core.functions.creation import positions
 from rushlight.core.functions.shapes import diagonal, movedim
-from rushlight.core.tensor import Tensor, wrap
+from rushlight.core.tensor import Tensor, record, wrap
 from rushlight.graph.node import ShapeError
+from rushlight.graph.views import OVERWRITE
 
 
 def _offsets(input: Tensor) -> Tensor:
@@ -36,9 +37,11 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Matrices with the last dimension on a diagonal, and zeros elsewhere."""
     size = input.size(-1) + abs(offset)
-    matrices = input.new_zeros(*input._shape[:-1], size, size)
-    diagonal(matrices, offset, -2, -1).copy_(input)
-    return clone(movedim(matrices, (-2, -1), (dim1, dim2)))
+    batch, count = input._shape[:-1], input.size(-1)
+    start = 0 if not count else offset if offset >= 0 else -offset * size
+    region = (*[(0, 1, each) for each in batch], (start, size + 1, count))
+    flat = record(OVERWRITE, (input.new_zeros(*batch, size * size), input), region)
+    return clone(movedim(flat.reshape(*batch, size, size), (-2, -1), (dim1, dim2)))
 
 
 @operation

@@ -45,7 +45,8 @@ def length(self: Tensor) -> int:
 
 
 def rows(self: Tensor) -> Iterator[Tensor]:
-    return (getitem(self, index) for index in range(length(self)))
+    count = length(self)
+    return iter(self.unbind()) if self.requires_grad else (getitem(self, index) for index in range(count))
 
 
 def contains(self: Tensor, element: Any) -> bool:

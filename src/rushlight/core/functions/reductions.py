@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, overload
@@ -15,11 +16,13 @@ from rushlight.core.fused import fused
 from rushlight.core.tape import Taped
 from rushlight.core.tensor import Tensor, from_value, record, taped
 from rushlight.graph import elementwise, extremes, moments
-from rushlight.graph.dtypes import DType, bool_, int64, uint8
+from rushlight.graph.dtypes import DType, bool_, int32, int64, uint8
 from rushlight.graph.node import Op, constant
 from rushlight.graph.views import OVERWRITE, SLICE, SUM, band, expand, reshape
 
 Axes = tuple[int, ...]
+BLOCK_ELEMENTS = 512
+SHORTEST_BLOCK = 4
 
 
 class Selection(NamedTuple):
@@ -121,19 +124,39 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
     return finish(taped(_product(_accumulating(input, dtype), axes)), axes, keepdim)
 
 
-@fused
-def _running(x: Tensor, axis: int, multiply: bool) -> Tensor:
+def _by_doubling(x: Tensor, axis: int, multiply: bool) -> Tensor:
     """Each round doubles the number of elements that a position has taken in."""
-    size, shift = x._shape[axis] if x._shape else 1, 1
+    size, shift = x._shape[axis], 1
     while shift < size:
         earlier = _padded(_piece(x, axis, 0, size - shift), axis, shift, size, int(multiply))
         x, shift = x * earlier if multiply else x + earlier, 2 * shift
-    return clone(x)
+    return x
+
+
+def _by_blocks(x: Tensor, axis: int, multiply: bool) -> Tensor:
+    """Within blocks that stay in the cache through all their rounds; then each takes in the blocks before it."""
+    size, block = x._shape[axis], builtins.max(SHORTEST_BLOCK, BLOCK_ELEMENTS // math.prod(x._shape[axis + 1 :]))
+    if size <= 2 * block:
+        return _by_doubling(x, axis, multiply)
+    count = -(-size // block)
+    blocks = _padded(x, axis, 0, count * block, int(multiply)).unflatten(axis, (count, block))
+    within = _by_doubling(blocks, axis + 1, multiply)
+    totals = _by_blocks(_piece(_piece(within, axis + 1, block - 1, 1), axis, 0, count - 1), axis, multiply)
+    before = _padded(totals, axis, 1, count, int(multiply))
+    return _piece((within * before if multiply else within + before).flatten(axis, axis + 1), axis, 0, size)
+
+
+@fused
+def _running(x: Tensor, axis: int, multiply: bool) -> Tensor:
+    return clone(_by_blocks(x, axis, multiply) if x._shape and x.numel() else x)
 
 
 @operation
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    return _running(_accumulating(input, dtype), axis_of(dim, len(input._shape)), False)
+    axis = axis_of(dim, len(input._shape))
+    if input.dtype is bool_ and dtype is None and input.numel() < 2**31:  # half as many bytes in each round
+        return cast(_running(cast(input, int32), axis, False), int64)
+    return _running(_accumulating(input, dtype), axis, False)
 
 
 @operation

@@ -23,6 +23,8 @@ from rushlight.core.functions.arguments import (
     shape_of,
 )
 from rushlight.core.functions.conversion import clone
+from rushlight.core.functions.unbinding import Unbinding
+from rushlight.core.tape import Port
 from rushlight.core.tensor import Size, Tensor, record
 from rushlight.graph.affine import dense, reshaped_strides
 from rushlight.graph.node import Shape, ShapeError, broadcast, checked_shape
@@ -294,7 +296,12 @@ def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int], dim: i
 @operation
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     shape, axis = input._shape, _existing_axis(input, dim)
-    return tuple([input._viewed(SLICE, band(shape, axis, index, None)) for index in range(shape[axis])])
+    pieces = tuple([input._viewed(SLICE, band(shape, axis, index, None)) for index in range(shape[axis])])
+    if len(pieces) > 1 and pieces[0]._edge is not None:
+        step = Unbinding(input._tape(), shape, axis)
+        for index, piece in enumerate(pieces):
+            piece._edge = Port(step, index)
+    return pieces
 
 
 @operation

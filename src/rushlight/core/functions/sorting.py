@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rushlight.backends.cpu.memory import check_fits
 from rushlight.core.context import context
 from rushlight.core.data import from_array
 from rushlight.core.functions.arguments import axis_of, check_floating, check_rank, expect_tensor, operation
@@ -17,6 +18,7 @@ from rushlight.core.functions.creation import from_numpy, positions, zeros
 from rushlight.core.functions.gathering import gather
 from rushlight.core.functions.joining import cat
 from rushlight.core.functions.promotion import cast
+from rushlight.core.functions.ranking import ranked
 from rushlight.core.functions.reductions import Selection
 from rushlight.core.functions.shapes import atleast_1d
 from rushlight.core.fused import fused
@@ -25,21 +27,24 @@ from rushlight.graph.dtypes import INTEGER, bool_, float64, int32, int64, uint8
 
 FEW = 8  # the largest k for which topk() makes a pass for each element, rather than read and sort
 FEW_WHEN_COMPILED = 64
+LONG_VECTOR = 2**16  # beyond this a sample rules out most elements, which beats three passes
 
 
 def _indices(array: Any) -> Tensor:
     return wrap(from_array(np.asarray(array), int64))
 
 
+def _ranked(x: Tensor, dim: int, descending: bool, start: int, stop: int) -> Tensor:
+    axis = axis_of(dim, len(x._shape))
+    return _indices(ranked(x._array().swapaxes(axis, -1), descending, start, stop).swapaxes(axis, -1))
+
+
 @operation
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """The order that sorts. Equal elements always keep theirs, and NaN counts as the largest."""
-    axis, array = axis_of(dim, len(input._shape)), np.atleast_1d(input._array())
-    if descending:
-        order = array.shape[axis] - 1 - np.flip(np.argsort(np.flip(array, axis), axis, kind="stable"), axis)
-    else:
-        order = np.argsort(array, axis, kind="stable")
-    return _indices(order.reshape(input._shape))
+    x = atleast_1d(input)
+    order = _ranked(x, dim, descending, 0, x.size(dim))
+    return order if input._shape else order.reshape(())
 
 
 def _at(input: Tensor, dim: int, indices: Tensor) -> Selection:
@@ -76,10 +81,11 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     x, axis, k = atleast_1d(input.detach()), axis_of(dim, len(input._shape)), operator.index(k)
     if not 0 <= k <= x._shape[axis]:
         raise RuntimeError(f"topk() cannot take {k} elements from a dimension of size {x._shape[axis]}.")
-    if 0 < k <= (FEW if context.trace is None else FEW_WHEN_COMPILED):
+    few = 2 if x.ndim == 1 and len(x) > LONG_VECTOR else FEW
+    if 0 < k <= (few if context.trace is None else FEW_WHEN_COMPILED):
         indices = _first_few(cast(x, uint8) if x.dtype is bool_ else x, k, axis, bool(largest))
     else:
-        indices = argsort(x, axis, largest).narrow(axis, 0, k).clone()
+        indices = _ranked(x, axis, largest, 0, k)
     return _at(input, axis, indices if input._shape else indices.reshape(()))
 
 
@@ -91,10 +97,10 @@ def _one(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> Selection:
 @operation
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Selection:
     """The k-th smallest element, counting from 1."""
-    order = argsort(atleast_1d(input), dim)
-    if not 1 <= k <= order.size(dim):
-        raise RuntimeError(f"kthvalue() has no element number {k} in a dimension of size {order.size(dim)}.")
-    return _one(input, dim, order.narrow(dim, k - 1, 1), keepdim)
+    x, k = atleast_1d(input), operator.index(k)
+    if not 1 <= k <= x.size(dim):
+        raise RuntimeError(f"kthvalue() has no element number {k} in a dimension of size {x.size(dim)}.")
+    return _one(input, dim, _ranked(x, dim, False, k - 1, k), keepdim)
 
 
 @operation
@@ -103,14 +109,15 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None:
         if not input.numel():
             return input.sum() * math.nan
-        middle = median(input.detach().flatten(), 0).values
+        value = median(input.detach().flatten(), 0).values
         if not input.requires_grad:
-            return middle
-        return where((input == middle) | isnan(input), input, -math.inf).amax()  # equal elements share the gradient
+            return value
+        return where((input == value) | isnan(input), input, -math.inf).amax()  # equal elements share the gradient
     x = atleast_1d(input)
     if not x.size(dim):
         raise IndexError(f"median() has no element to pick in dimension {dim} of shape {input._shape}.")
-    index = argsort(x, dim).narrow(dim, (x.size(dim) - 1) // 2, 1)
+    middle = (x.size(dim) - 1) // 2
+    index = _ranked(x, dim, False, middle, middle + 1)
     missing = isnan(x).max(dim, keepdim=True)
     return _one(input, dim, where(missing.values, missing.indices, index), keepdim)
 
@@ -155,10 +162,15 @@ def unique(
     dim: int | None = None,
 ) -> Any:
     """The distinct elements or slices, always sorted; on request also where each input went, and their counts."""
-    axis = None if dim is None else axis_of(dim, len(input._shape))
-    values, inverse, counts = np.unique(input._array(), False, True, True, axis, equal_nan=False)
-    inverse = inverse.reshape(input._shape if dim is None else -1)
-    return _distinct(values, inverse if return_inverse else None, counts if return_counts else None)
+    if dim is None:
+        if not return_inverse:
+            return unique_consecutive(from_numpy(np.sort(input._array(), None)), False, return_counts)
+        ordered, order = sort(input.detach().flatten())
+        values, runs, *counts = unique_consecutive(ordered, True, return_counts)
+        return values, runs.new_zeros(runs._shape).scatter(0, order, runs).reshape(input._shape), *counts
+    axis = axis_of(dim, len(input._shape))
+    slices, inverse, repeats = np.unique(input._array(), False, True, True, axis, equal_nan=False)
+    return _distinct(slices, inverse.ravel() if return_inverse else None, repeats if return_counts else None)
 
 
 @operation
@@ -166,9 +178,9 @@ def unique_consecutive(input: Tensor, return_inverse: bool = False, return_count
     """The first element of each run of equal ones in the flattened input."""
     flat = input._array().ravel()
     starts = np.concatenate([[True], flat[1:] != flat[:-1]])[: flat.size]
-    runs = np.cumsum(starts) - 1
-    inverse = runs.reshape(input._shape) if return_inverse else None
-    return _distinct(flat[starts], inverse, np.bincount(runs) if return_counts else None)
+    inverse = np.cumsum(starts).reshape(input._shape) - 1 if return_inverse else None
+    counts = np.diff(np.flatnonzero(starts), append=flat.size) if return_counts else None
+    return _distinct(flat[starts], inverse, counts)
 
 
 def _distinct(values: np.ndarray, *extras: np.ndarray | None) -> Any:
@@ -187,8 +199,9 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         )
     size = max(minlength, int(array.max()) + 1 if array.size else 0)
     if weights is None:
-        weights = input.new_ones(input._shape, dtype=int64)
-    elif not expect_tensor(weights, "The weights").dtype.is_floating_point:
+        check_fits(8 * size)
+        return _indices(np.bincount(array, minlength=size))
+    if not expect_tensor(weights, "The weights").dtype.is_floating_point:
         weights = cast(weights, float64)
     return zeros(size, dtype=weights.dtype).index_add(0, cast(input, int64), weights)
 
@@ -197,11 +210,12 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Counts in equal bins from min to max. If those are equal, the bins span the values."""
     check_floating(input, "histc")
-    array = input._array().astype(np.float64)
-    low, high = (array.min(), array.max()) if min == max and array.size else (min, max)
+    array = input._array()
+    low, high = (float(array.min()), float(array.max())) if min == max and array.size else (min, max)
     if bins <= 0 or not (np.isfinite(high - low) and low <= high):
         raise RuntimeError(f"histc() cannot make {bins} bins from {low} to {high}.")
-    counts, _ = np.histogram(array, bins, (low - 1, high + 1) if low == high else (low, high))
+    low, high = (low - 1, high + 1) if low == high else (low, high)
+    counts, _ = np.histogram(array.astype(np.float64), bins, (low, high))
     return wrap(from_array(counts, input.dtype))
 
 

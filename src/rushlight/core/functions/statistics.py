@@ -13,9 +13,11 @@ from rushlight.core.functions.promotion import cast, checked_dtype, floating, pl
 from rushlight.core.functions.reductions import Axes, count_of, mean, reduce
 from rushlight.core.fused import fused
 from rushlight.core.tensor import Tensor
-from rushlight.graph.dtypes import DType, float64
+from rushlight.graph.dtypes import DType, float32, float64
 from rushlight.graph.moments import VARIANCE
 from rushlight.graph.node import ShapeError
+
+FEW_ROWS = 25  # up to so many, cdist() subtracts each pair of rows
 
 
 def _root(x: Tensor, degree: float = 2) -> Tensor:
@@ -128,7 +130,18 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
     """The distance between each row of x1 (..., n, d) and each row of x2 (..., m, d)."""
     if min(len(x1._shape), len(expect_tensor(x2)._shape)) < 2 or x1._shape[-1] != x2._shape[-1]:
         raise ShapeError(f"cdist() needs shapes (..., n, d) and (..., m, d) but got {x1._shape} and {x2._shape}.")
+    if p == 2 and x1.dtype is x2.dtype is float32 and min(x1._shape[-2], x2._shape[-2]) > FEW_ROWS:
+        return _euclidean(x1, x2)
     return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+
+
+@fused
+def _euclidean(x1: Tensor, x2: Tensor) -> Tensor:
+    """|a|² + |b|² - 2 a·b cancels digits, so it is taken in float64. What is within its rounding is 0."""
+    a, b = cast(x1, float64), cast(x2, float64)
+    sizes = (a * a).sum(-1).unsqueeze(-1) + (b * b).sum(-1).unsqueeze(-2)
+    squares = sizes - 2 * (a @ b.mT)
+    return cast(_root(where(squares < sizes.detach() * 2.0**-50, 0, squares)), float32)
 
 
 @fused

@@ -78,12 +78,14 @@ def erfc(input: Tensor) -> Tensor:
 
 @fused
 def _erfc(x: Tensor) -> Tensor:
-    wide = cast(x, float64)
-    far = wide.clamp(3, 30)
-    fraction = far
-    for k in range(32, 0, -1):  # Laplace's continued fraction
-        fraction = far + k / 2 / fraction
-    return cast(where(wide > 3, exp(-far * far) / (fraction * math.sqrt(math.pi)), 1 - erf(wide)), x.dtype)
+    wide = cast(x.detach(), float64)
+    near, depth = (3, 32) if x.dtype is float64 else (4, 10)
+    far = wide.clamp(near, 30)
+    top, bottom = far, far.new_ones(())
+    for k in range(depth, 0, -1):  # Laplace's continued fraction, with its divisions put off to the end
+        top, bottom = far * top + k / 2 * bottom, top
+    value = cast(where(wide > near, exp(-far * far) * bottom / (top * math.sqrt(math.pi)), 1 - erf(wide)), x.dtype)
+    return value - (erf(x) - erf(x.detach())) if x.requires_grad else value  # subtracts 0, with erf's derivative
 
 
 def sin(input: Tensor) -> Tensor:

@@ -68,7 +68,9 @@ def _cross_entropy(
     if from_logits:
         scores = scores - scores.detach().amax(axis, keepdim=True)
         log_total = scores.exp().sum(axis).log()
-    losses = log_total - where(chosen, scores, 0).sum(axis)  # no product with a mask: other scores may be -inf
+        losses = log_total - where(chosen, scores, 0).sum(axis)  # no product with a mask: other scores may be -inf
+    else:  # nothing else reads the other classes' scores
+        losses = -scores.gather(axis, where(counted, target, 0).unsqueeze(axis)).squeeze(axis)
     shares, total_weight = counted.to(scores.dtype), classes
     if weight is not None:
         weight = _along_classes(weight.to(scores.dtype), scores)

@@ -98,7 +98,9 @@ def interpolate(
     check_fits(math.prod(checked_shape(shape[:2] + counts)) * x.dtype.itemsize)
     if mode == "area":
         return adaptive_avg_pool(axes, x, counts)
-    for axis, (count, step) in enumerate(zip(counts, steps), 2):
+    changes = list(enumerate(zip(counts, steps), 2))
+    # Work along the last axis costs most for each element, so it is done while the tensor is at its smallest.
+    for axis, (count, step) in changes[::-1] if math.prod(counts[:-1]) > math.prod(shape[2:-1]) else changes:
         if count == shape[axis] and (step == 1 or mode.endswith("linear")):
             continue
         if mode in SMOOTH_AXES:
@@ -124,7 +126,7 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     (count,) = per_axis("groups", groups, 1)
     if expect_tensor(input).dim() < 3 or input.shape[1] % count:
         raise ShapeError(f"channel_shuffle expects (N, C, ...) where {count} divides C but got shape {input._shape}.")
-    return input.unflatten(1, (count, input.shape[1] // count)).transpose(1, 2).clone().flatten(1, 2)
+    return input.unflatten(1, (count, input.shape[1] // count)).transpose(1, 2).flatten(1, 2).clone()
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
@@ -134,7 +136,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
         raise ShapeError(f"pixel_shuffle expects channels that {factor**2} divides but got shape {input._shape}.")
     *lead, channels, height, width = input.shape
     blocks = input.reshape(*lead, channels // factor**2, factor, factor, height, width).movedim((-4, -3), (-3, -1))
-    return blocks.clone().reshape(*lead, channels // factor**2, height * factor, width * factor)
+    return blocks.reshape(*lead, channels // factor**2, height * factor, width * factor).clone()
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -145,7 +147,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     *lead, channels, height, width = input.shape
     height, width = height // factor, width // factor
     blocks = input.reshape(*lead, channels, height, factor, width, factor).movedim((-3, -1), (-4, -3))
-    return blocks.clone().reshape(*lead, channels * factor**2, height, width)
+    return blocks.reshape(*lead, channels * factor**2, height, width).clone()
 
 
 def max_unpool(

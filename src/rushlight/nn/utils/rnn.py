@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-import numpy as np
-
-from rushlight.core import Tensor, as_tensor, cat, from_numpy, promote_types, stack
+from rushlight.core import Tensor, as_tensor, cat, promote_types, stack
+from rushlight.core.data import to_array, unwritten
 from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.tensor import wrap
 from rushlight.core.trace import is_tracing, require
 from rushlight.graph.node import ShapeError
 from rushlight.nn.functional.checks import Lengths
@@ -132,12 +132,13 @@ def padded_to(steps: int, rows: Sequence[Tensor], batch_first: bool, value: floa
     if is_tracing() or any(row.requires_grad for row in rows):
         return stack([_stretched(row.to(dtype), steps, value, side) for row in rows], int(not batch_first))
     # A copy, since each new set of lengths would be a new plan.
-    batch = np.empty((len(rows), steps, *rows[0]._shape[1:]), dtype.numpy)
+    node = unwritten((*((len(rows), steps) if batch_first else (steps, len(rows))), *rows[0]._shape[1:]), dtype)
+    batch = to_array(node, writable=True)
     batch.fill(value)
-    for slot, row in zip(batch, rows):
+    for slot, row in zip(batch if batch_first else batch.swapaxes(0, 1), rows):
         start = 0 if side == "right" else steps - len(row)
         slot[start : start + len(row)] = row._array()
-    return from_numpy(batch if batch_first else np.ascontiguousarray(batch.swapaxes(0, 1)))
+    return wrap(node)
 
 
 def unpad_sequence(padded_sequences: Tensor, lengths: Lengths, batch_first: bool = False) -> list[Tensor]:

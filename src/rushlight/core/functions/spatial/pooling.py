@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight.backends.cpu.memory import check_fits
-from rushlight.core.data import from_array
 from rushlight.core.functions.arguments import check_floating, expect_tensor
 from rushlight.core.functions.spatial.padding import surround
 from rushlight.core.functions.spatial.sizes import (
@@ -25,15 +24,15 @@ from rushlight.core.functions.spatial.sizes import (
     reaches,
     window_counts,
 )
+from rushlight.core.functions.spatial.uneven import Uneven
 from rushlight.core.tape import Taped
 from rushlight.core.tensor import Tensor, from_value, taped
 from rushlight.graph.dtypes import bool_, int64
-from rushlight.graph.elementwise import NOT_EQUAL, WHERE, only
+from rushlight.graph.elementwise import NOT_EQUAL, WHERE
 from rushlight.graph.extremes import FIRST_MAX, MIN
-from rushlight.graph.indexing import GATHER
 from rushlight.graph.moments import mean
 from rushlight.graph.node import POSITION, Node, Number, Shape, ShapeError, V, checked_shape, constant
-from rushlight.graph.views import PERMUTE, SUM, UNFOLD, Windows, expand, reshape
+from rushlight.graph.views import SUM, UNFOLD, Windows, expand, reshape
 
 OutputSize = int | Sequence[int | None] | None
 
@@ -47,23 +46,6 @@ class Sliding(NamedTuple):
     def cut(self, x: V, fill: Number) -> V:
         """The windows of `x`, which hold `fill` where they leave it."""
         return UNFOLD(surround(x, self.margins, constant(fill, x.dtype)), attrs=self.windows)
-
-
-class Uneven(NamedTuple):
-    """Windows that share out sizes which their number does not divide."""
-
-    cells: tuple[Node, ...]  # for each axis, the cell under each tap of each window
-    inside: Node  # (*positions, *taps): false for the taps that a narrower window lacks
-
-    def cut(self, x: V, fill: Number) -> V:
-        axes = len(self.cells)
-        lead = len(x.shape) - axes
-        for axis, cells in enumerate(self.cells, lead):
-            x = GATHER(x, x.lift(cells), attrs=axis)
-        paired = [size for pair in zip(self.inside.shape[:axes], self.inside.shape[axes:]) for size in pair]
-        x = reshape(x, (*x.shape[:lead], *paired))
-        order = (*range(lead), *range(lead, len(x.shape), 2), *range(lead + 1, len(x.shape), 2))
-        return WHERE(x.lift(self.inside), PERMUTE(x, attrs=order), x.literal(fill))
 
 
 @lru_cache(maxsize=4096)
@@ -97,15 +79,7 @@ def _adaptive(name: str, axes: int, shape: Shape, output: OutputSize) -> Sliding
         kernel = tuple(size // count for size, count in zip(space, counts))
         return _sliding(name, axes, shape, kernel, kernel, 0, 1, False)
     check_fits(8 * prod(checked_shape((*shape[:-axes], *counts))))
-    cells, inside = [], np.array(True)
-    for axis, (size, count) in enumerate(zip(space, counts)):
-        position = np.arange(count)[:, None]
-        start, stop = position * size // count, -(-(position + 1) * size // count)
-        taps = start + np.arange((stop - start).max())
-        along = [-1 if each == axis - axes else 1 for each in range(-len(shape), 0)]
-        cells.append(from_array(np.minimum(taps, stop - 1).reshape(along), int64))
-        inside = inside & np.expand_dims(taps < stop, [each for each in range(2 * axes) if each % axes != axis])
-    return Uneven(tuple(cells), from_array(inside, bool_))
+    return Uneven(shape, counts)
 
 
 def _last(x: Node | Taped, axes: int) -> tuple[int, ...]:
@@ -120,6 +94,9 @@ def _total(windows: V, axes: int) -> V:
 def _largest(x: Tensor, axes: int, plan: Sliding | Uneven, with_indices: bool) -> Any:
     if x.dtype is bool_:
         raise RuntimeError("Max pooling does not take booleans. Convert them with .float().")
+    if isinstance(plan, Uneven):
+        picked, found = plan.largest(taped(x))
+        return (from_value(picked), from_value(found)) if with_indices else from_value(picked)
     windows = plan.cut(taped(x), -inf if x.dtype.is_floating_point else int(np.iinfo(x.dtype.numpy).min))
     taps, shape = _last(windows, axes), windows.shape[:-axes]
     largest = FIRST_MAX(windows, attrs=taps)
@@ -189,8 +166,7 @@ def adaptive_avg_pool(axes: int, x: Tensor, output_size: OutputSize) -> Tensor:
     source = _floating(name, x)
     plan = _adaptive(name, axes, x._shape, hashable(output_size))
     if isinstance(plan, Uneven):
-        inside = source.lift(plan.inside)
-        return from_value(_total(plan.cut(source, 0), axes) / _total(only(inside, source.literal(1)), axes))
+        return from_value(plan.mean(source))
     if plan.windows.size == x._shape[-axes:]:
         return from_value(mean(source, plan.windows.axes))
     return from_value(_total(plan.cut(source, 0), axes) / prod(plan.windows.size))
