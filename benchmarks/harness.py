@@ -20,7 +20,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
+
 KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+LEARNING_RATE = 1e-4
 SPIN_SECONDS = 0.02  # both libraries' idle threads spin for less than this before they sleep
 
 
@@ -34,11 +37,16 @@ class Setup(NamedTuple):
         options = [name.replace("_", " ") for name in self._fields[1:] if getattr(self, name)]
         return ", ".join([self.library, *options])
 
+    @property
+    def modules(self) -> str:
+        """The library that builds the models. JAX reads their structure from Rushlight's."""
+        return "rushlight" if self.library == "jax" else self.library
+
     def tune(self) -> Any:
         """Set this process up, and return the library."""
         from rushlight import get_num_threads
 
-        lib = importlib.import_module(self.library)
+        lib = importlib.import_module(self.modules)
         if self.library == "torch":
             lib.set_flush_denormal(True)  # before the workers start, for they inherit it
             lib.set_num_threads(1 if self.one_thread else get_num_threads())
@@ -65,7 +73,7 @@ def library() -> Any:
 @contextmanager
 def process(setup: Setup) -> Iterator[Callable[..., Any]]:
     """Start a process for the set-up's library. Gives `call(function, *args)`, which runs a function there."""
-    variables = {"BENCHMARK_LIBRARY": setup.library, **(KEEP_HEAP if setup.library == "torch" else {})}
+    variables = {"BENCHMARK_LIBRARY": setup.modules, **(KEEP_HEAP if setup.library != "rushlight" else {})}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         with mock.patch.dict(os.environ, variables):
             executor.submit(_start, setup).result()
@@ -95,7 +103,20 @@ def empty_kernel_cache() -> Iterator[Path]:
         yield Path(folder)
 
 
-def adamw(setup: Setup, parameters: Any, lr: float = 1e-4) -> Any:
+def seed_weights(model: Any, rng: np.random.Generator) -> None:
+    """Give a model weights that are the same in every library."""
+    state = model.state_dict()
+    for name in sorted(name for name, _ in model.named_parameters()):
+        shape = tuple(state[name].shape)
+        if len(shape) > 1:
+            values = rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
+        else:
+            values = name.endswith("weight") + 0.1 * rng.standard_normal(shape)
+        state[name] = library().tensor(values.astype(np.float32))
+    model.load_state_dict(state)
+
+
+def adamw(setup: Setup, parameters: Any, lr: float = LEARNING_RATE) -> Any:
     return library().optim.AdamW(parameters, lr=lr, **({"fused": True} if setup.library == "torch" else {}))
 
 
@@ -103,15 +124,22 @@ def training_step(setup: Setup, model: Any) -> Callable[..., Any]:
     """A function of (classes, *inputs) that takes one step of AdamW, and returns the loss and the logits."""
     lib, optimizer = library(), adamw(setup, setup.arranged(model).parameters())
 
+    def forward(y: Any, *inputs: Any) -> Any:
+        logits = model(*inputs)
+        return lib.nn.functional.cross_entropy(logits, y), logits
+
+    if setup.compiled and setup.library == "torch":  # this compiles the backward pass too; AdamW is fused already
+        lib._dynamo.config.recompile_limit = 64
+        forward = lib.compile(forward, dynamic=False)
+
     def step(y: Any, *inputs: Any) -> Any:
         optimizer.zero_grad()
-        logits = model(*inputs)
-        loss = lib.nn.functional.cross_entropy(logits, y)
+        loss, logits = forward(y, *inputs)
         loss.backward()
         optimizer.step()
         return loss, logits
 
-    return lib.compile(step) if setup.compiled else step
+    return lib.compile(step) if setup.compiled and setup.library == "rushlight" else step
 
 
 def tensors(setup: Setup, batch: Any) -> list[Any]:

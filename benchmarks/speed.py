@@ -5,8 +5,15 @@ Exits 1 where a target is missed or results disagree.
 
 The targets were set where torch.mm reaches 42% of the FMA peak (AMD Zen 5). Where peak.py shows it reaching over
 70%, the ratios of the MLP and the recurrent nets shrink.
+
+--rivals adds torch.compile, in PyTorch's best set-up, and JAX under jit (the `rivals` extra). Their results are
+compared too, and a row that Rushlight loses is marked. torch.compile needs a C++ compiler, leaves nn.RNN, nn.LSTM and
+nn.GRU to PyTorch's own kernels, and takes minutes to unroll a Python loop over time.
 """
 
+import importlib
+import importlib.util
+import math
 import statistics
 import sys
 import time
@@ -16,61 +23,66 @@ from harness import (
     COMPILED,
     PLAIN,
     TORCH,
+    Setup,
     Table,
     apart,
     command_line,
     megabytes,
+    seed_weights,
     steady_seconds,
     tensors,
     training_step,
 )
-from workloads import WORKLOADS, lib, nn
+from workloads import WORKLOADS, nn
 
 BATCHES = 4
+RIVALS = {"torch.compile": lambda best: best._replace(compiled=True), "jax": lambda best: Setup("jax")}
 ONE_THREAD_BELOW_MS = 100  # a longer step always gains from threads
 
 
-def seed_weights(model, rng):
-    state = model.state_dict()
-    for name in sorted(name for name, _ in model.named_parameters()):
-        shape = tuple(state[name].shape)
-        if len(shape) > 1:
-            values = rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
-        else:
-            values = name.endswith("weight") + 0.1 * rng.standard_normal(shape)
-        state[name] = lib.tensor(values.astype(np.float32))
-    model.load_state_dict(state)
+class Trainer:
+    """Trains a model in the library that built it."""
 
+    def __init__(self, setup, model):
+        self.setup, self.model, self.step = setup, model, training_step(setup, model)
 
-def set_dropout(model, on):
-    for module in model.modules():
-        if isinstance(module, nn.Dropout):
-            module.train(on)
+    def batch(self, arrays):
+        return tensors(self.setup, arrays)
+
+    def set_dropout(self, on):
+        for module in self.model.modules():
+            if isinstance(module, nn.Dropout):
+                module.train(on)
+
+    def first_results(self, logits):
+        """The logits and the gradients, as arrays."""
+        return logits.detach().numpy().copy(), {key: p.grad.numpy().copy() for key, p in self.model.named_parameters()}
 
 
 def measure(setup, name, seconds):
     """A few steps without dropout to compare, then the timed ones."""
+    kind = importlib.import_module("jax_training").JaxTrainer if setup.library == "jax" else Trainer
     workload, rng, imported_mb = WORKLOADS[name], np.random.default_rng(0), megabytes()
     model = workload.model()
     seed_weights(model, rng)
-    batches = [tensors(setup, workload.batch(rng)) for _ in range(BATCHES)]
-    step = training_step(setup, model)
+    trainer = kind(setup, model)
+    batches, step = [trainer.batch(workload.batch(rng)) for _ in range(BATCHES)], trainer.step
 
-    set_dropout(model, False)
+    trainer.set_dropout(False)
     start = time.perf_counter()
     loss, logits = step(*batches[0])
     losses, first_s = [loss.item()], time.perf_counter() - start
-    gradients = {key: p.grad.numpy().copy() for key, p in model.named_parameters()}
+    logits, gradients = trainer.first_results(logits)
     losses += [step(*batch)[0].item() for batch in (*batches[1:], batches[0])]
 
-    set_dropout(model, True)
+    trainer.set_dropout(True)
     return {
         "setup": setup,
         "ms": 1e3 * steady_seconds(lambda: [step(*batch)[0].item() for batch in batches], seconds) / BATCHES,
         "first_s": first_s,
         "peak_mb": megabytes(peak=True) - imported_mb,
         "losses": losses,
-        "logits": logits.detach().numpy(),
+        "logits": logits,
         "gradients": gradients,
         "images": batches[0][1].ndim == 4,
     }
@@ -101,6 +113,16 @@ def learns_alike(ours, theirs):
     )
 
 
+def against_rival(rival, name, seconds, peer, our_ms):
+    """The rival's time, its ratio to ours and its first step's time; and a note."""
+    try:
+        run = apart(measure, RIVALS[rival](peer["setup"]), name, seconds)
+    except Exception as error:
+        return (math.nan,) * 3, f"{rival} failed: {error!r}"
+    note = f"{rival.upper()} DIFFERS" if not learns_alike(run, peer) else f"lost to {rival}" * (run["ms"] < our_ms)
+    return (run["ms"], run["ms"] / our_ms, run["first_s"]), note
+
+
 def compare(args, name, target, table):
     peers, ours = [best_torch(name, args.seconds)], []
     for round_ in range(args.rounds):
@@ -109,9 +131,13 @@ def compare(args, name, target, table):
         ours.append(apart(measure, PLAIN if args.plain else COMPILED, name, args.seconds))
     peer_ms, our_ms = (statistics.median(run["ms"] for run in runs) for runs in (peers, ours))
     alike, ratio = learns_alike(ours[0], peers[0]), peer_ms / our_ms
-    memory, note = (peers[0]["peak_mb"], ours[0]["peak_mb"]), "" if alike else "RESULTS DIFFER"
-    table.row(name, peer_ms, our_ms, ratio, target, ours[0]["first_s"], *memory, note=note)
-    return ratio, alike
+    cells = [peer_ms, our_ms, ratio, target, ours[0]["first_s"], peers[0]["peak_mb"], ours[0]["peak_mb"]]
+    notes, rival_ratios = ["" if alike else "RESULTS DIFFER"], {}
+    for rival in args.rivals:
+        figures, note = against_rival(rival, name, args.seconds * args.rounds, peers[0], our_ms)
+        cells, notes, rival_ratios[rival] = [*cells, *figures], [*notes, note], figures[1]
+    table.row(name, *cells, note="; ".join(filter(None, notes)))
+    return ratio, alike, rival_ratios
 
 
 def main():
@@ -120,24 +146,33 @@ def main():
     parser.add_argument("--plain", action="store_true", help="an unchanged PyTorch loop, no compile(); target 1")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=1.0, help="timed per process")
+    parser.add_argument("--rivals", nargs="*", choices=RIVALS, help="also time these; both if none is named")
     args = parser.parse_args()
+    args.rivals = [] if args.rivals is None else args.rivals or list(RIVALS)
+    if "jax" in args.rivals and not importlib.util.find_spec("jax"):
+        parser.error("JAX is not installed: pip install -e '.[rivals]'")
     if unknown := [name for name in args.names if name not in WORKLOADS]:
         parser.error(f"there is no workload {unknown[0]}; choose from {', '.join(WORKLOADS)}")
 
     times = dict.fromkeys(["torch ms", "ours ms", "ratio", "target", "first s"], ".2f")
-    table = Table("workload", 10, {**times, "torch MB": ".0f", "our MB": ".0f"})
-    ratios, short = [], []
+    more = {f"{rival} {figure}": ".2f" for rival in args.rivals for figure in ("ms", "ratio", "first s")}
+    table = Table("workload", 10, {**times, "torch MB": ".0f", "our MB": ".0f", **more})
+    ratios, short, rival_rows = [], [], []
     for name in args.names or WORKLOADS:
         target = 1.0 if args.plain else WORKLOADS[name].target
         try:
-            ratio, alike = compare(args, name, target, table)
+            ratio, alike, rival_ratios = compare(args, name, target, table)
         except Exception as error:
             print(f"{name:12}failed: {error!r}")
             short.append(f"{name} failed")
             continue
         ratios.append(ratio)
+        rival_rows.append(rival_ratios)
         if not alike or ratio < target:
             short.append(f"{name} {ratio:.2f}/{target}" if alike else f"{name} wrong")
+    for rival in args.rivals:
+        if measured := [row[rival] for row in rival_rows if not math.isnan(row[rival])]:
+            print(f"against {rival}: geometric mean {statistics.geometric_mean(measured):.2f}x of {len(measured)} rows")
     mean = f"{statistics.geometric_mean(ratios):.2f}x" if ratios else "none"
     print(f"geometric mean {mean}; short: {', '.join(short) or 'none'}")
     return 1 if short else 0

@@ -1,11 +1,16 @@
 """What is paid once, and what must not pile up: the import, the first step, and memory over many steps.
+Also a short script on scalars, and how two trainings fare that share the cores.
 
 A ratio is PyTorch's time over Rushlight's.
 """
 
+import math
 import statistics
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 from harness import (
@@ -17,6 +22,7 @@ from harness import (
     command_line,
     empty_kernel_cache,
     megabytes,
+    process,
     tensors,
     timed,
     torch_setups,
@@ -25,6 +31,17 @@ from harness import (
 from workloads import WORKLOADS
 
 IMPORTS = {"alone": "import {0}", "with nn and optim": "import {0}; {0}.nn.Linear; {0}.optim.AdamW"}
+# Five operations a turn.
+SCALAR_SCRIPT = """
+import {library} as lib
+x, total = lib.tensor(0.5), lib.tensor(0.0)
+for turn in range(20):
+    x = (x * 1.1 + turn).sin()
+    total = total + x.abs()
+    if {reads}:
+        total.item()
+assert abs(total.item() - {expected}) < 1e-3
+"""
 
 
 def import_seconds(statement):
@@ -52,6 +69,47 @@ def memory_at(setup, name, marks):
     return readings
 
 
+def scalar_script_seconds(library, reads):
+    """From starting Python to its exit."""
+    x, total = 0.5, 0.0
+    for turn in range(20):
+        x = math.sin(x * 1.1 + turn)
+        total += abs(x)
+    code = SCALAR_SCRIPT.format(library=library, reads=reads, expected=total)
+    return timed(lambda: subprocess.run([sys.executable, "-c", code], check=True))
+
+
+def mean_step_seconds(setup, name, start, seconds):
+    """Over a span that is fixed by the clock, so that processes which are given the same one overlap throughout."""
+    step, steps = warm_stepper(setup, name), 0
+    time.sleep(max(start - time.time(), 0))
+    began = time.perf_counter()
+    while time.time() < start + seconds or not steps:
+        step()
+        steps += 1
+    return (time.perf_counter() - began) / steps
+
+
+@cache
+def warm_stepper(setup, name):
+    step = stepper(setup, name)
+    for _ in range(3):
+        step()
+    return step
+
+
+def alone_and_together(setup, name, seconds):
+    """A step's time in one process, and in the slower of two that train at once."""
+    with process(setup) as first, process(setup) as second, ThreadPoolExecutor(2) as callers:
+
+        def slowest(calls, span):
+            start = time.time() + 0.1
+            return max(callers.map(lambda call: call(mean_step_seconds, setup, name, start, span), calls))
+
+        slowest([first, second], 0)
+        return slowest([first], seconds), slowest([first, second], seconds)
+
+
 def imports(args):
     table = Table("import", 24, {"torch s": ".3f", "ours s": ".3f", "ratio": ".1f"})
     for label, statement in IMPORTS.items():
@@ -68,9 +126,9 @@ def first_step(args):
     theirs = min(apart(first_step_seconds, setup, args.first) for setup in torch_setups(images))
     for name, setup in ("plain", PLAIN), ("compiled", COMPILED):
         with empty_kernel_cache():
-            for cache in "empty", "warm":
+            for state in "empty", "warm":
                 ours = apart(first_step_seconds, setup, args.first)
-                table.row(f"{name}, {cache} cache", theirs, ours, theirs / ours)
+                table.row(f"{name}, {state} cache", theirs, ours, theirs / ours)
 
 
 def memory(args):
@@ -81,14 +139,34 @@ def memory(args):
         table.row(setup, *readings, readings[-1] / readings[0] - 1)
 
 
+def scalars(args):
+    table = Table("100 operations on scalars", 36, {"torch s": ".2f", "ours s": ".2f", "ratio": ".2f"})
+    for label, reads in ("read once", False), ("read at each turn", True):
+        theirs = scalar_script_seconds("torch", reads)
+        with empty_kernel_cache():
+            for state in "empty", "warm":
+                ours = scalar_script_seconds("rushlight", reads)
+                table.row(f"{label}, {state} cache", theirs, ours, theirs / ours)
+
+
+def sharing(args):
+    table = Table("two trainings at once", 36, {"alone ms": ".2f", "together ms": ".2f", "times as long": ".2f"})
+    for name in args.shared:
+        for setup in PLAIN, COMPILED, TORCH:
+            alone, together = alone_and_together(setup, name, args.seconds)
+            table.row(f"{name}, {setup}", 1e3 * alone, 1e3 * together, together / alone)
+
+
 def main():
-    parts = {"import": imports, "first": first_step, "memory": memory}
+    parts = {"import": imports, "first": first_step, "memory": memory, "scalars": scalars, "sharing": sharing}
     parser = command_line(__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--rounds", type=int, default=5, help="of each import")
     parser.add_argument("--first", choices=WORKLOADS, default="resnet20", metavar="NAME", help="for the first step")
     parser.add_argument("--long", choices=WORKLOADS, default="mlp", metavar="NAME", help="for memory")
     parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--shared", choices=WORKLOADS, nargs="+", default=["mlp", "lstm", "resnet20"], metavar="NAME")
+    parser.add_argument("--seconds", type=float, default=1.5, help="of each shared and lone training")
     args = parser.parse_args()
     for name in args.only:
         parts[name](args)
