@@ -113,16 +113,15 @@ def prepared(setup, case, dtype=np.float32):
     convolve = lib.nn.functional.conv1d if x.ndim == 3 else lib.nn.functional.conv2d
 
     def passes(x, weight, grad):
+        # A compiled function packs leaves from outside only once, as it does weights in evaluation. Training cannot.
+        x, weight = x.detach().requires_grad_(), weight.detach().requires_grad_()
         y = convolve(x, weight, None, *options, case.groups)
         return y.detach(), *lib.autograd.grad(y, (x, weight), grad)
 
-    function, args = (
-        lib.compile(passes) if setup.compiled else passes,
-        (x.requires_grad_(), weight.requires_grad_(), grad),
-    )
+    function = lib.compile(passes) if setup.compiled else passes
 
     def compute():
-        results = function(*args)
+        results = function(x, weight, grad)
         if lib is rushlight:
             settle()
         return results
