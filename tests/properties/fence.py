@@ -27,12 +27,13 @@ def fenced_memory():
     def allocate_between_fences(block, size, reusable=True):
         allocate(block, size, reusable=False)
         inside = -(-size // PAGE) * PAGE
-        block.owner = mmap.mmap(-1, inside + 2 * PAGE)
-        start = ctypes.addressof(ctypes.c_char.from_buffer(block.owner)) + PAGE
+        memory = mmap.mmap(-1, inside + 2 * PAGE)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(memory)) + PAGE
         ctypes.memset(start, 0xFF, inside)
         _forbid(start - PAGE)
         _forbid(start + inside)
         block.address = (start + inside - size) // ALIGNMENT * ALIGNMENT
+        block.owner = memory, block.address - start + PAGE
 
     def fresh_arena_address(arena, size):
         arena.block = None

@@ -16,6 +16,7 @@ from rushlight.compiler.terms import (
     NATIVE,
     POSITION,
     REDUCE,
+    SET,
     STEP,
     VIEW,
     Kind,
@@ -32,12 +33,14 @@ from rushlight.graph.node import Number, Shape, broadcast
 
 Order = tuple[int, ...]
 RECOMPUTE_COST = 8  # operations that cost less than a trip through memory
+MOST_GROWTH = 8  # of a prepared value over what it is made from; Winograd's weights grow four times
 TRANSPOSE_FROM = 1024  # elements; a smaller tensor in the wrong layout is simply read with gaps
 
 
 class Builder:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, steady: int = 0) -> None:
         self.machine = machine
+        self.steady = steady  # how many of the first inputs seldom change
         self.terms: list[Term] = []  # arguments first
         self.known: dict[object, Term] = {}
 
@@ -56,6 +59,8 @@ class Builder:
                 term.looped |= arg.looped
         if term.kind is MAP:
             _weigh(term)
+        if self.steady:
+            term.steady = term.attrs < self.steady if term.kind is INPUT else _can_be_prepared(term)
         return term
 
     def input(self, number: int, shape: Shape, dtype: DType, strides: Strides) -> Term:
@@ -173,10 +178,11 @@ class Builder:
         if (
             term.kind in (INPUT, VIEW, CONSTANT, POSITION, STEP)
             or term in taken
+            or term.steady
             or term.strides != dense(term.shape, order)
         ):
             term = self.arrange(term, order, staged=True)  # staged terms are never merged with an equal one
-        term.staged = False
+        term.staged = term.steady = False
         return term
 
     def step_result(self, term: Term, order: Order, taken: Container[Term]) -> Term:
@@ -238,6 +244,13 @@ def _is_transposed(term: Term, order: Order) -> bool:
     inner = next((axis for axis in reversed(order) if term.shape[axis] > 1), None)
     whole = all(stride or size == 1 for stride, size in zip(term.strides, term.shape))
     return whole and term.base.kind is not POSITION and 1 in term.strides and term.innermost != inner
+
+
+def _can_be_prepared(term: Term) -> bool:
+    sources = [arg.base for arg in term.args if arg.base.kind is not CONSTANT]
+    light = term.kind in (MAP, ASSEMBLE, REDUCE) or (term.kind is NATIVE and term.attrs.mode is SET)
+    steady = light and bool(sources) and all(source.steady for source in sources)
+    return steady and term.size <= MOST_GROWTH * max(source.size for source in sources)
 
 
 def _weigh(term: Term) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from math import prod
 from typing import NamedTuple
@@ -40,6 +41,10 @@ class Plan:
     arena_bytes: int
     scratch_bytes: int  # for each thread
     preparation: Plan | None = None  # of the same inputs; its outputs are further inputs of this one
+
+    @cached_property
+    def steady_bytes(self) -> int:
+        return sum(term.bytes for term in self.places if term.steady)
 
 
 def place_of(term: Term, places: Mapping[Term, Place]) -> Place:

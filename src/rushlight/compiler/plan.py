@@ -14,15 +14,13 @@ from rushlight.compiler.lowering import Rule, lower
 from rushlight.compiler.placement import Plan, place
 from rushlight.compiler.request import Machine, Request
 from rushlight.compiler.tasks import Task, cut, default_split, form_tasks
-from rushlight.compiler.terms import ASSEMBLE, CONSTANT, INPUT, MAP, NATIVE, REDUCE, SET, Loop, Term
+from rushlight.compiler.terms import ASSEMBLE, INPUT, Loop, Term
 from rushlight.graph.affine import identity
 from rushlight.graph.node import DATA, Op
 
-MOST_GROWTH = 8  # of a prepared value over what it is made from; Winograd's weights grow four times
-
 
 def make_plan(request: Request, machine: Machine, rules: Mapping[Op, Rule]) -> Plan:
-    builder = Builder(machine)
+    builder = Builder(machine, request.steady)
     program = request.program
     numbers = count()
     inputs = [builder.input(next(numbers), *line[1]) for line in program.lines if line[0] is DATA]
@@ -36,7 +34,7 @@ def make_plan(request: Request, machine: Machine, rules: Mapping[Op, Rule]) -> P
         outputs[output] = None
         if old is not None and replaced[line].in_place and old.strides == output.strides and output.size:
             in_place[output] = old
-    prepared = _steady_frontier(builder.terms, outputs, request.steady) if request.steady else []
+    prepared = _steady_frontier(builder.terms, outputs) if request.steady else []
     preparation = _schedule(builder.terms, prepared, {}, len(inputs), machine) if prepared else None
     for number, term in enumerate(prepared, len(inputs)):
         term.kind, term.attrs, term.args, term.sources = INPUT, number, (), None
@@ -45,20 +43,13 @@ def make_plan(request: Request, machine: Machine, rules: Mapping[Op, Rule]) -> P
     return plan
 
 
-def _steady_frontier(terms: Sequence[Term], outputs: Mapping[Term, None], count: int) -> list[Term]:
+def _steady_frontier(terms: Sequence[Term], outputs: Mapping[Term, None]) -> list[Term]:
     """What the rest of the plan takes from the steady inputs: packed weights, and the factors of normalisations."""
-    steady = {term for term in terms if term.kind is INPUT and term.attrs < count}
-    for term in terms:
-        sources = [arg.base for arg in term.args if arg.base.kind is not CONSTANT]
-        light = term.kind in (MAP, ASSEMBLE, REDUCE) or (term.kind is NATIVE and term.attrs.mode is SET)
-        compact = term.size <= MOST_GROWTH * max([source.size for source in sources], default=0)
-        if light and compact and sources and term not in outputs and steady.issuperset(sources):
-            steady.add(term)
     live = dict(outputs)
     for term in reversed(terms):
-        if term in live and term not in steady:
+        if term in live and not term.steady:
             live.update(dict.fromkeys(term.args))
-    return [term for term in live if term in steady and term.kind is not INPUT]
+    return [term for term in live if term.steady and term.kind is not INPUT]
 
 
 def _schedule(

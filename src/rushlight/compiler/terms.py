@@ -120,6 +120,7 @@ class Term:
         "size",
         "sources",
         "staged",
+        "steady",
         "stored",
         "strides",
     )
@@ -137,6 +138,7 @@ class Term:
         self.stored = kind in _OWNS_MEMORY
         self.looped = kind is STEP  # whether it changes from one turn of a loop to the next
         self.staged = False  # made for one consumer, and best computed chunk by chunk just before it
+        self.steady = False  # it follows from inputs that seldom change, and is computed only when they do
         # Where computing it again is cheaper than storing it: the large terms which that reads, and the operations.
         self.sources: frozenset[Term] | None = None
         self.cost = 0

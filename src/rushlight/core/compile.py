@@ -52,10 +52,13 @@ class Compiled:
         return Compiled, (self._function,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call(args, kwargs)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if context.trace is not None:
             return self._function(*args, **kwargs)
         tensors: list[Tensor] = []
-        key = trees.flatten((args, kwargs), tensors, about), context.grad_enabled
+        key = trees.flatten_call(args, kwargs, tensors, about), context.grad_enabled
         try:
             entry = self._entries.get(key)
         except TypeError:  # an array, or another argument that could change unseen
@@ -67,7 +70,7 @@ class Compiled:
                 for replay in entry.replays:
                     if replay.holds():
                         entry.misses = 0
-                        if replay.separate(tensors):
+                        if replay.serves(tensors):
                             return replay.run(tensors)
                         return self._function(*args, **kwargs)
         return self._miss(key, tensors, args, kwargs)
@@ -107,7 +110,7 @@ class Compiled:
             return call.make_real()
         with engine.lock:
             entry.replays = [replay, *entry.replays][:MAX_TRACES]
-            if replay.separate(tensors):
+            if replay.serves(tensors):
                 return replay.run(tensors, [node for _, _, node in call.trace.lives])
         return plain()
 
@@ -121,7 +124,7 @@ class _CompiledModule:
         return cls.__bases__[1](*args, **kwargs)  # as when a container is sliced
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._compiled(*args, **kwargs)
+        return self._compiled.call(args, kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return compile, (self.__wrapped__,)
@@ -148,9 +151,9 @@ def compile(function: F | None = None) -> F:
     `optimizer.step`; results that such a `backward` went through come back detached. Reading a tensor's value or
     stepping a scheduler inside it raises. Other Python state is read when it traces.
 
-    It keeps running its Python code, at the speed of a plain loop, if a result can still be differentiated or is a
-    view of an argument, if it stores a tensor in a Python object, or if it is passed an array or an object that holds
-    tensors. Its `traces` attribute counts the calls that were traced.
+    It keeps running its Python code, at the speed of a plain loop, if its results are differentiated outside it, if
+    one is a view of an argument, if it stores a tensor in a Python object, or if it is passed an array or an object
+    that holds tensors. Its `traces` attribute counts the calls that were traced.
     """
     if function is None:
         return cast(F, compile)

@@ -20,7 +20,8 @@ from rushlight.graph.views import View
 def from_array(array: np.ndarray, dtype: DType) -> Node:
     """A copy of `array`, converted to `dtype`."""
     context.imported_bytes += array.nbytes
-    return DATA.make(array.shape, dtype, dense(array.shape), data=copy_of(array, dtype))
+    shape = array.shape
+    return Node(DATA, (), (shape, dtype, dense(shape)), shape, dtype, copy_of(array, dtype))
 
 
 def unwritten(shape: Shape, dtype: DType) -> Node:

@@ -39,7 +39,8 @@ _UNHELD = next(map(getrefcount, {object(): 0}))  # the count for a key that only
 
 def computed(node: Node) -> Node:
     """`node`'s value as a DATA node. Everything else that is pending and still wanted is computed with it."""
-    forbid_tracing("Reading a tensor's value")
+    if context.trace is not None:
+        forbid_tracing("Reading a tensor's value")
     if context.pending or context.checks or node.op is not DATA:
         source = node
         while source.op.is_view:

@@ -120,7 +120,7 @@ def fused(function: F) -> F:
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         tensors: list[Tensor] = []
-        signature = trees.flatten((args, kwargs), tensors, _about)
+        signature = trees.flatten_call(args, kwargs, tensors, _about)
         try:
             entry = entries.get(signature)
         except TypeError as error:

@@ -325,7 +325,8 @@ def wrap(node: Node, edge: Step | None = None) -> Tensor:
     tensor = _assemble(Storage(node), None, edge, node.shape, node.dtype)
     if context.observer is not None:
         context.observer.made(node, edge)
-    settle_if_large()
+    if context.pending:
+        settle_if_large()
     return tensor
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -45,6 +46,7 @@ class Trace:
     def __init__(self, fixes_numbers: bool) -> None:
         self.fixes_numbers = fixes_numbers  # whether Python numbers become part of the graph
         self.reusable = True
+        self.training = False  # whether it met a module in training mode
         self.transacted = False  # whether its writes must all take effect, or none
         self.created: WeakSet[Storage] = WeakSet()
         self.strides: WeakKeyDictionary[Storage, Strides] = WeakKeyDictionary()  # of arguments that are not row-major
@@ -143,6 +145,18 @@ def guard(getter: Callable[[], T]) -> T:
     if context.trace is not None:
         context.trace.guards.append((getter, value))
     return value
+
+
+class Announced(partial[Any]):
+    """A guard's getter that a replay need not call until `announcements.latest` is replaced."""
+
+
+class _Announcements:
+    def __init__(self) -> None:
+        self.latest = object()
+
+
+announcements = _Announcements()
 
 
 def live(getter: Callable[[], Number], dtype: DType = float64) -> Tensor:

@@ -17,11 +17,12 @@ import numpy as np
 
 from rushlight.core import trees
 from rushlight.core.context import context
+from rushlight.core.deferred import own_steps
 from rushlight.core.evaluation import transaction
 from rushlight.core.replay import Recording, Replay, record_effects
 from rushlight.core.signature import is_module, leaves, unusual_strides
 from rushlight.core.storage import Storage
-from rushlight.core.tape import Step
+from rushlight.core.tape import Step, Taped
 from rushlight.core.tensor import Tensor, Viewing, wrap
 from rushlight.core.trace import Trace, Twin, placeholder, tracing
 from rushlight.graph.elementwise import IDENTITY
@@ -49,6 +50,7 @@ class TracedCall:
         """Run `function` on `given`, a pair of arguments and keywords that flattens to `signature` and `tensors`."""
         self.trace = trace = Trace(fixes_numbers=False)
         self.tensors = tensors
+        self.start = Step()
         with tracing(trace):
             stand_ins = [self._stand_in(at) for at, tensor in enumerate(tensors) if tensor._edge is None]
         streams = _global_streams()
@@ -64,8 +66,13 @@ class TracedCall:
         self.originals = {each.storage: tensors[each.position] for each in stand_ins}
         self.aliases = [each for each in results if each._storage in self.originals]
         shared = any(each._storage not in trace.created for each in results)
-        if self.changed or self.aliases or shared or any(_is_differentiable(edge) for _, edge, _ in self.values):
+        if self.changed or self.aliases or shared:
             trace.reusable = False
+        self.steps: list[Step] | None = None  # the tape, where a backward pass may yet come through it
+        if any(_is_differentiable(edge) for _, edge, _ in self.values):
+            if not (trace.training or trace.writes or self.recording.has_effects()):
+                self.steps = own_steps([edge for _, edge, _ in self.values], self.start)
+            trace.reusable &= self.steps is not None
         if trace.reusable:
             self.originals = {}
 
@@ -114,7 +121,8 @@ class TracedCall:
         # A tensor that outlives the call was put somewhere by Python code.
         if not self.trace.reusable or self.trace.created or not _is_plain(self.structure):
             return None
-        return Replay(self.trace, self.recording, [node for node, _, _ in self.values], self.structure, self.order)
+        results = [Taped(node, edge) for node, edge, _ in self.values]
+        return Replay(self.trace, self.recording, results, self.steps, self.structure, self.order)
 
     def make_real(self) -> Any:
         """The function's result. The trace's nodes become pending nodes like any other."""

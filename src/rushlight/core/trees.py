@@ -30,6 +30,16 @@ def flatten(tree: Any, tensors: list[Tensor], about: Callable[[Tensor], object] 
     return None, tree, repr(tree) if kind is float else kind  # 1, 1.0 and True are equal; so are 0.0 and -0.0
 
 
+def flatten_call(
+    args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor], about: Callable[[Tensor], object]
+) -> Structure:
+    """`flatten((args, kwargs), ...)`, with fewer calls."""
+    positional: list[Any] = [tuple, None]
+    for arg in args:
+        positional.append(flatten(arg, tensors, about))
+    return tuple, None, tuple(positional), flatten(kwargs, tensors, about) if kwargs else (dict, ())
+
+
 def holds_only_tensors(structure: Structure) -> bool:
     """Whether every leaf is a tensor or None."""
     if structure[0] is None:

@@ -54,6 +54,7 @@ class Call(NamedTuple):
     integers: list[int]
     reduces: bool
     streams: list[Stream]  # the large buffers that it goes through
+    weights: Stream | None  # for a product, its second operand, if no cache of the core holds that until the next run
     pace: tuple[int, int]  # for a product: its tiles, and the steps in each
 
 
@@ -139,13 +140,20 @@ def calls_for(kernel: Kernel, task: Task, plan: Plan, machine: Machine, checks: 
         else:
             copying = _is_copy(body) and transpose.bind(body.instructions[0].dtype, *layout)
             spec, integers = copying or loops.bind(body, *layout)
+
+        def stream(at: int, space: Shape = space) -> Stream | None:
+            operand = operands[at * OPERAND_LENGTH :][:OPERAND_LENGTH]
+            return stream_of(operand, space, all_strides[at], accesses[at].buffer.dtype.itemsize)
+
         streams = [
-            stream_of(
-                operands[at * OPERAND_LENGTH :][:OPERAND_LENGTH], space, all_strides[at], access.buffer.dtype.itemsize
-            )
+            stream(at)
             for at, access in enumerate(accesses)
             if axis is not None and (task.loop is not None or access.buffer.bytes > machine.l2_bytes)
         ]
         pace = product.pace(kernel.form[0], *layout) if isinstance(spec, product.ProductSpec) else (0, 0)
-        calls.append(Call(spec, operands, integers + extras, bool(partials), [each for each in streams if each], pace))
+        weights = None
+        if pace[0] and axis is not None and accesses[1].buffer.steady and plan.steady_bytes > machine.l2_bytes:
+            weights = stream(1)
+        streamed = [each for each in streams if each and each != weights]
+        calls.append(Call(spec, operands, integers + extras, bool(partials), streamed, weights, pace))
     return calls

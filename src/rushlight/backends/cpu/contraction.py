@@ -31,7 +31,8 @@ class _Problem(NamedTuple):
     space: Shape  # a size for each label
     labels: tuple[Labels, ...]  # of a, b and the result
     strides: tuple[Strides, ...]  # of a and b
-    free_to_pack: tuple[bool, ...]  # an operand that a loop uses at every step is packed once, before it
+    free_to_pack: tuple[bool, ...]  # weights are packed once: before a loop, or for many runs
+    in_loop: bool
     first: Labels  # the label, if one is known, along which neighbouring work is split
     dtype: DType
     machine: Machine
@@ -89,7 +90,7 @@ def _feed(
 
 def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
     """Lanes along `vector`. With a `panel`, that axis is cut into blocks of this width, each packed by itself."""
-    sizes, labels, given, free, first, dtype, machine = problem
+    sizes, labels, given, free, in_loop, first, dtype, machine = problem
     block = len(sizes)
     space = sizes if panel is None else (*sizes[:vector], panel, *sizes[vector + 1 :], sizes[vector] // panel)
     operands, packs, copied = [], [], 0.0
@@ -137,7 +138,7 @@ def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
         for which, operand in enumerate(operands if vector in labels[2] else ()):
             chosen[which], delay = _feed(problem, which, operand, packs[which], vector, panel, split, cycles)
             extra += delay
-        if any(free):  # in a loop, which mostly splits the rows itself
+        if in_loop:  # which mostly splits the rows itself
             cycles = total.tile().cycles + cycles / 100 + copied * 2
         return _Choice(cycles + extra, total, tuple(chosen), order, split)
 
@@ -168,9 +169,10 @@ def _contract(builder: Builder, args: Sequence[Term], attrs: Any) -> Term:
     labels = tuple(tuple(numbers[label] for label in each) for each in attrs[:3])
     limited = hints.limited and tuple(numbers[label] for label in hints.limited)
     first = () if hints.rows is None else (numbers[hints.rows],)
-    free = b.looped and not a.looped, a.looped and not b.looped
+    in_loop = a.looped != b.looped
+    free = tuple([each.base.steady or (in_loop and not each.looped) for each in (a, b)])
     choice = _choose(
-        _Problem(tuple(sizes.values()), labels, (a.strides, b.strides), free, first, a.dtype, builder.machine)
+        _Problem(tuple(sizes.values()), labels, (a.strides, b.strides), free, in_loop, first, a.dtype, builder.machine)
     )
     operands = []
     for arg, pack, operand in zip(args, choice.packs, choice.sum.operands):

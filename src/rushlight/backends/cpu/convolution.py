@@ -20,12 +20,14 @@ from rushlight.graph.products import CONVOLVE, CONVOLVE_TO_INPUT, CONVOLVE_TO_WE
 from rushlight.graph.views import SLICE
 
 
-def _method(builder: Builder, images: Sequence[Term], geometry: Geometry, gives: int) -> Direct | Winograd:
+def _method(
+    builder: Builder, images: Sequence[Term], geometry: Geometry, gives: int, prepared: bool = False
+) -> Direct | Winograd:
     dtype, machine = images[0].dtype, builder.machine
-    method = direct.plan(geometry, gives, tuple(map(layout_of, images)), dtype, machine)
+    method = direct.plan(geometry, gives, tuple(map(layout_of, images)), prepared, dtype, machine)
     if not machine.winograd or not winograd.applies(geometry):
         return method
-    other = winograd.plan(geometry, gives, dtype, machine)
+    other = winograd.plan(geometry, gives, prepared, dtype, machine)
     turning = sum(
         copy_cycles(each.size, True, dtype, machine) for each in images if layout_of(each) is not Layout.CHANNELS
     )
@@ -40,7 +42,7 @@ def _convolve(builder: Builder, x: Term, weight: Term, geometry: Geometry, metho
 
 def _output(builder: Builder, args: Sequence[Term], geometry: Any) -> Term:
     x, weight = args
-    return _convolve(builder, x, weight, geometry, _method(builder, [x], geometry, OUTPUT))
+    return _convolve(builder, x, weight, geometry, _method(builder, [x], geometry, OUTPUT, weight.base.steady))
 
 
 def _weight_gradient(builder: Builder, args: Sequence[Term], geometry: Any) -> Term:
@@ -102,7 +104,7 @@ def _interleaved(builder: Builder, phases: Term, geometry: Geometry) -> Term:
 
 def _input_gradient(builder: Builder, args: Sequence[Term], geometry: Any) -> Term:
     weight, grad = args
-    shares = direct.plan(geometry, INPUT, (layout_of(grad),), grad.dtype, builder.machine)
+    shares = direct.plan(geometry, INPUT, (layout_of(grad),), False, grad.dtype, builder.machine)
     if all(stride == 1 or gap == 1 for stride, gap in zip(geometry.stride, geometry.dilation)):
         back, strided = _reversed(geometry), max(geometry.stride) > 1
         method = _method(builder, [grad], back, OUTPUT)

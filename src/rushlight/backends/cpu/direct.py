@@ -10,7 +10,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from rushlight.backends.cpu.staging import Layout, before, join_filters, overlap, reach, staged
+from rushlight.backends.cpu.staging import Layout, before, is_streamed, join_filters, overlap, reach, staged
 from rushlight.backends.cpu.sums import PANEL_VECTORS, Operand, Sum, copy_cycles, panels
 from rushlight.compiler.builder import Builder, Order
 from rushlight.compiler.request import Machine
@@ -92,11 +92,18 @@ def _share_inside(geometry: Geometry) -> float:
 
 
 def _ways(
-    geometry: Geometry, gives: int, layout: Layout, given: tuple[Layout, ...], dtype: DType, machine: Machine
+    geometry: Geometry,
+    gives: int,
+    layout: Layout,
+    given: tuple[Layout, ...],
+    prepared: bool,
+    dtype: DType,
+    machine: Machine,
 ) -> Iterator[Direct]:
     lanes, rank = machine.vector_bytes // dtype.itemsize, len(geometry.input)
     filters, channels = geometry.weight[0] // geometry.groups, geometry.weight[1]
-    block = panels(filters, lanes) if layout is Layout.CHANNELS and gives != INPUT else (1, filters)
+    streamed = is_streamed(geometry, prepared, dtype, machine)
+    block = panels(filters, lanes, streamed) if layout is Layout.CHANNELS and gives != INPUT else (1, filters)
     space = geometry.input[0], geometry.groups, *block, channels, *geometry.output[2:], *geometry.weight[2:]
     taps, depthwise = range(4, rank + 2), filters == channels == 1
     packed = (*taps, 1, 2, 3, 0) if depthwise else (0, 1, 2, *taps, 3) if gives == INPUT else (0, 1, *taps, 3, 2)
@@ -125,6 +132,7 @@ def _ways(
         dtype,
         machine,
         layout is Layout.CHANNELS,
+        prepared,
     )
     splits = _splits(geometry, total, layout, gives)
     split, cycles = total.best_split(splits)
@@ -137,10 +145,13 @@ def _ways(
 
 
 @lru_cache(maxsize=4096)
-def plan(geometry: Geometry, gives: int, given: tuple[Layout, ...], dtype: DType, machine: Machine) -> Direct:
+def plan(
+    geometry: Geometry, gives: int, given: tuple[Layout, ...], prepared: bool, dtype: DType, machine: Machine
+) -> Direct:
     """The fastest way to the output, the weights' gradient, or each window's share of the input's gradient.
 
     `given` are the layouts that the input and the output's gradient have, of those two that the pass takes.
+    `prepared` weights are packed once for many runs.
     """
 
     def cycles(layout: Layout, way: Direct) -> float:
@@ -154,7 +165,9 @@ def plan(geometry: Geometry, gives: int, given: tuple[Layout, ...], dtype: DType
             / 2
         )
 
-    ways = [(layout, way) for layout in Layout for way in _ways(geometry, gives, layout, given, dtype, machine)]
+    ways = [
+        (layout, way) for layout in Layout for way in _ways(geometry, gives, layout, given, prepared, dtype, machine)
+    ]
     layout, way = min(ways, key=lambda pair: cycles(*pair))
     return way._replace(cycles=cycles(layout, way))
 

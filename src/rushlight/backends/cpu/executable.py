@@ -6,7 +6,8 @@ import copy
 import ctypes
 import struct
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from math import prod
 
 from rushlight.backends.cpu import runner
@@ -58,7 +59,7 @@ class Executable:
         self.errors = (ctypes.c_int64 * (FIRST_VALUE + len(self.checks)))()
         self.table = (ctypes.c_int64 * (FIRST_INPUT + plan.inputs + sum(home is None for home, _ in self.homes)))()
         self.table[ERRORS] = ctypes.addressof(self.errors)
-        self.addresses = ctypes.addressof(self.words), ctypes.addressof(self.table)
+        self.address = ctypes.addressof(self.words)
         self.preparation = None if plan.preparation is None else Executable(plan.preparation, target)
         self.leading: list[Buffer] = []
         self.seconds = 0.0  # spent while profiling
@@ -69,37 +70,50 @@ class Executable:
         bound.leading = [Buffer(ctypes.addressof(array) + 8 * at, array) for at in range(len(integers))]
         return bound
 
+    def bound(self, inputs: Sequence[Buffer], first: int) -> Bound:
+        """For a plan that overwrites no input: it keeps these but for those from `first` on that each run is given."""
+        return Bound(self, [*self.leading, *inputs], first + len(self.leading))
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Equal for plans that do the same."""
+        return bytes(self.words)
+
     def run(self, inputs: Sequence[Buffer], commit: Callable[[list[Buffer]], None]) -> None:
         """Compute the outputs and hand them to `commit`, which must bear being called twice.
 
         Inputs may have been overwritten by then, so Ctrl-C must not come between the two.
         """
         inputs = [*self.leading, *inputs] if self.leading else inputs
-        threads, table, errors = pool(), self.table, self.errors
-        arena = _arena.address(self.arena_bytes + threads.threads * self.scratch_bytes)
         outputs = [Block(size) if home is None else inputs[home] for home, size in self.homes]
-        table[ARENA], table[SCRATCH] = arena, arena + self.arena_bytes
         fresh = [buffer for buffer, (home, _) in zip(outputs, self.homes) if home is None]
-        table[FIRST_INPUT:] = [buffer.address for buffer in (*inputs, *fresh)]
-        errors[FAILED] = errors[FINISHED] = 0
+        self.table[FIRST_INPUT:] = [buffer.address for buffer in (*inputs, *fresh)]
+        self.errors[FINISHED] = 0
         try:
-            if profiled is None:
-                threads.run(threads.address, *self.addresses)
-            else:
-                self._run_profiled()
-            if errors[FINISHED]:
-                commit(outputs)
-                return
+            self.launch(self.table)
+            commit(outputs)
         except BaseException:
-            if errors[FINISHED]:
+            if self.errors[FINISHED]:
                 commit(outputs)
             raise
-        failure, dtype = self.checks[errors[FAILED] - 1]
-        value = errors[FIRST_VALUE + errors[FAILED] - 1]
-        shown = struct.unpack("d", struct.pack("q", value))[0] if dtype.is_floating_point else value
-        raise failure.error(failure.message.replace("{}", str(shown)))
 
-    def _run_profiled(self) -> None:
+    def launch(self, table: ctypes.Array[ctypes.c_int64]) -> None:
+        """Run against a table that holds the inputs' and outputs' addresses, and raise if a check fails."""
+        threads, errors = pool(), self.errors
+        arena = table[ARENA] = _arena.address(self.arena_bytes + threads.threads * self.scratch_bytes)
+        table[SCRATCH] = arena + self.arena_bytes
+        errors[FAILED] = 0
+        if profiled is None:
+            threads.run(threads.address, self.address, ctypes.addressof(table))
+        else:
+            self._run_profiled(ctypes.addressof(table))
+        if errors[FAILED]:
+            failure, dtype = self.checks[errors[FAILED] - 1]
+            value = errors[FIRST_VALUE + errors[FAILED] - 1]
+            shown = struct.unpack("d", struct.pack("q", value))[0] if dtype.is_floating_point else value
+            raise failure.error(failure.message.replace("{}", str(shown)))
+
+    def _run_profiled(self, table: int) -> None:
         assert profiled is not None
         if self not in profiled:
             self.seconds = 0.0
@@ -109,7 +123,7 @@ class Executable:
         threads, start = pool(), time.perf_counter()
         threads.cells[runner.PROFILE] = 1
         try:
-            threads.run(threads.address, *self.addresses)
+            threads.run(threads.address, self.address, table)
         finally:
             threads.cells[runner.PROFILE] = 0
         self.seconds += time.perf_counter() - start
@@ -121,6 +135,26 @@ class Executable:
     def __str__(self) -> str:
         memory = self.arena_bytes + sum(prod(shape) * dtype.itemsize for shape, dtype, _ in self.layouts)
         return "\n".join([f"{len(self.rows)} kernels, {memory / 2**20:.1f} MiB", *[text for text, _ in self.rows]])
+
+
+class Bound:
+    """A plan with a table of its own, in which most inputs stay. Whoever runs it keeps those alive."""
+
+    def __init__(self, plan: Executable, inputs: Sequence[Buffer], first: int) -> None:
+        self.plan, self.layouts = plan, plan.layouts
+        self.sizes = [size for _, size in plan.homes]
+        self.table = type(plan.table).from_buffer_copy(plan.table)
+        self.first_given, self.first_output = FIRST_INPUT + first, FIRST_INPUT + len(inputs)
+        self.table[FIRST_INPUT : self.first_output] = [buffer.address for buffer in inputs]
+
+    def run(self, given: Iterable[Buffer]) -> list[Block]:
+        table, outputs = self.table, list(map(Block, self.sizes))
+        for slot, buffer in enumerate(given, self.first_given):
+            table[slot] = buffer.address
+        for slot, buffer in enumerate(outputs, self.first_output):
+            table[slot] = buffer.address
+        self.plan.launch(table)
+        return outputs
 
 
 profiled: dict[Executable, int] | None = None  # while profiling, how often each plan has run

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from functools import cache
-from math import prod
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +32,7 @@ def capacity() -> int:
 
 class _Heap:
     def __init__(self) -> None:
-        self.spare: dict[int, list[tuple[np.ndarray, int]]] = {}
+        self.spare: dict[int, list[tuple[tuple[np.ndarray, int], int]]] = {}
         self.spare_bytes = 0
         self.spare_blocks = 0
         self.used_bytes = 0
@@ -68,6 +67,7 @@ class Block(Buffer):
     """A buffer that owns `size` aligned bytes."""
 
     __slots__ = ("reusable", "size")
+    owner: tuple[np.ndarray, int]  # and where in it the block starts
 
     def __init__(self, size: int, reusable: bool = True) -> None:
         self.size, self.reusable = 0, reusable
@@ -78,7 +78,8 @@ class Block(Buffer):
         except (KeyError, IndexError):
             check_fits(size)
             array = np.empty(size + ALIGNMENT, np.uint8)
-            self.owner, self.address = array, -(-array.ctypes.data // ALIGNMENT) * ALIGNMENT
+            start = -(address := array.ctypes.data) % ALIGNMENT
+            self.owner, self.address = (array, start), address + start
         self.size = size
         _heap.used_bytes += size
 
@@ -89,28 +90,35 @@ class Block(Buffer):
         if 0 < size <= most // 4 and self.reusable:
             if heap.spare_bytes + size > most or heap.spare_blocks > blocks:
                 heap.release_spare()
-            heap.spare.setdefault(size, []).append((self.owner, self.address))  # type: ignore[arg-type]
+            heap.spare.setdefault(size, []).append((self.owner, self.address))
             heap.spare_bytes += size
             heap.spare_blocks += 1
 
 
 class _Exposed:
+    __slots__ = ("__array_interface__", "buffer")
+
     def __init__(self, buffer: Buffer, interface: dict[str, object]) -> None:
         self.buffer = buffer
         self.__array_interface__ = interface
 
 
-def as_array(buffer: Buffer, shape: Shape, dtype: DType, strides: Strides | None, writable: bool = False) -> np.ndarray:
+def as_array(buffer: Buffer, shape: Shape, dtype: DType, strides: Strides, writable: bool = False) -> np.ndarray:
     """The buffer as an array. While the array lives, the buffer counts as shared and is never overwritten."""
-    steps = None if strides is None else tuple([stride * dtype.itemsize for stride in strides])
-    data = buffer.address, not writable
-    interface = {"version": 3, "shape": shape, "typestr": dtype.numpy.str, "data": data, "strides": steps}
+    interface = _interface(shape, dtype, strides) | {"data": (buffer.address, not writable)}
     return np.asarray(_Exposed(buffer, interface))
+
+
+@lru_cache(maxsize=1024)
+def _interface(shape: Shape, dtype: DType, strides: Strides) -> dict[str, object]:
+    steps = tuple([stride * dtype.itemsize for stride in strides])
+    return {"version": 3, "shape": shape, "typestr": dtype.numpy.str, "strides": steps}
 
 
 def copy_of(array: np.ndarray, dtype: DType) -> Block:
     """The array's values, converted to `dtype`, in row-major order."""
-    block = Block(prod(array.shape) * dtype.itemsize)
+    block = Block(array.size * dtype.itemsize)
     source = array != 0 if array.dtype.kind == "b" else array  # NumPy lets a bool hold any byte
-    np.copyto(as_array(block, array.shape, dtype, None, writable=True), source, casting="unsafe")
+    memory, start = block.owner
+    np.ndarray(array.shape, dtype.numpy, memory, start)[...] = source
     return block

@@ -36,6 +36,11 @@ def add_prefetches(calls: Sequence[Call], in_loop: bool, machine: Machine) -> li
         most = min(max(cells // FMAS_PER_CYCLE // CYCLES_PER_LINE, 1), MAX_FETCHES)
         budget = min(steps * most, machine.l2_bytes // 2 // LINE_BYTES)
         operands, lengths = [], []
+        if call.weights is not None:  # it runs a little ahead of their use, and on into the next chunk's
+            operand, lines = call.weights
+            operands += operand
+            operands[OFFSET] += min(lines * LINE_BYTES, machine.l2_bytes // 16)
+            lengths.append(lines * LINE_BYTES)
         for ahead in range(position + 1, position + 1 + len(calls)):
             for operand, lines in fresh[ahead % len(calls)]:
                 moved = list(operand)

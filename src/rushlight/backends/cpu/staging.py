@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from enum import Enum, auto
+from math import prod
 
 from rushlight.backends.cpu.sums import moved_last
 from rushlight.compiler.builder import Builder, Order
+from rushlight.compiler.request import Machine
 from rushlight.compiler.terms import Piece, Term
 from rushlight.graph.affine import entry, identity
+from rushlight.graph.dtypes import DType
 from rushlight.graph.node import Shape
 from rushlight.graph.products import Geometry
 from rushlight.graph.views import SLICE
@@ -34,6 +37,11 @@ def layout_of(term: Term) -> Layout:
 
 def before(geometry: Geometry) -> Shape:
     return tuple(zeros for zeros, _ in geometry.padding)
+
+
+def is_streamed(geometry: Geometry, prepared: bool, dtype: DType, machine: Machine) -> bool:
+    """Whether the weights come from memory as they are used."""
+    return prepared and prod(geometry.weight) * dtype.itemsize > machine.l2_bytes // 2
 
 
 def reach(geometry: Geometry) -> Shape:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rushlight.backends.cpu.axes import collapse
 from rushlight.backends.cpu.product import LINE_BYTES, Product
-from rushlight.backends.cpu.tiles import OUT, Tile, best_tile
+from rushlight.backends.cpu.tiles import OUT, B, Tile, best_tile
 from rushlight.compiler.builder import Builder, Order
 from rushlight.compiler.kernels import axes_of
 from rushlight.compiler.request import Machine
@@ -19,6 +19,7 @@ from rushlight.graph.node import Shape
 
 TRANSPOSE_CYCLES = 0.3  # for each element
 BYTES_PER_CYCLE = 16  # from the shared cache
+FAR_BYTES_PER_CYCLE = 8  # from memory
 CROSSING = 1.0  # the cost of data that was made on another core, against data from the shared cache
 PANEL_VECTORS = 4  # the width of a block of packed weights
 
@@ -37,6 +38,7 @@ class Sum(NamedTuple):
     dtype: DType
     machine: Machine
     any_rows: bool
+    prepared: bool = False  # the second operand is packed already, and so arrives from afar while it is used
 
     @property
     def lanes(self) -> int:
@@ -75,7 +77,16 @@ class Sum(NamedTuple):
             )
             moved += sizes[OUT] * 4 * (0 < run < 1024) * (bool(number) + 3 * (run % LINE_BYTES != 0))
             if extent > 1:
-                yield split, cycles * (-(-chunks // cores) * cores + 0.1) / chunks + moved / BYTES_PER_CYCLE
+                busy = cycles * (-(-chunks // cores) * cores + 0.1) / chunks
+                if self.prepared:
+                    copies = 1 if split.axis in axes_of(self.operands[B].indexing) else cores
+                    fetching = (
+                        sizes[B]
+                        * copies
+                        / (BYTES_PER_CYCLE * 1.5 if sizes[B] <= self.machine.l2_bytes else FAR_BYTES_PER_CYCLE)
+                    )
+                    busy = max(busy, fetching) + fetching / 4
+                yield split, busy + moved / BYTES_PER_CYCLE
 
     def best_split(self, candidates: Iterable[Split]) -> tuple[Split | None, float]:
         return min(self.timed_splits(candidates), key=lambda timed: timed[1])
@@ -109,7 +120,10 @@ def moved_last(order: Iterable[int], axis: int) -> Order:
     return *[each for each in order if each != axis], axis
 
 
-def panels(width: int, lanes: int) -> tuple[int, int]:
-    """A width as (blocks, their width). A long power of two as a stride would use few sets of the caches."""
-    panel = PANEL_VECTORS * lanes
+def panels(width: int, lanes: int, streamed: bool) -> tuple[int, int]:
+    """A width as (blocks, their width). A long power of two as a stride would use few sets of the caches.
+
+    Weights that are `streamed` from memory get blocks no wider than a tile, so that they are read in sequence.
+    """
+    panel = (2 if streamed else PANEL_VECTORS) * lanes
     return (width // panel, panel) if width % (2 * panel) == 0 else (1, width)

@@ -16,7 +16,7 @@ from math import prod
 from typing import NamedTuple
 
 from rushlight.backends.cpu.direct import OUTPUT
-from rushlight.backends.cpu.staging import Layout, before, join_filters, staged
+from rushlight.backends.cpu.staging import Layout, before, is_streamed, join_filters, staged
 from rushlight.backends.cpu.sums import BYTES_PER_CYCLE, TRANSPOSE_CYCLES, Operand, Sum, panels
 from rushlight.backends.cpu.transform import Matrix, Transform
 from rushlight.compiler.builder import Builder, Order
@@ -106,12 +106,13 @@ def _operand(space: Shape, axes: tuple[int, ...], order: Order, lanes: int) -> O
 
 
 @lru_cache(maxsize=1024)
-def plan(geometry: Geometry, gives: int, dtype: DType, machine: Machine) -> Winograd:
+def plan(geometry: Geometry, gives: int, prepared: bool, dtype: DType, machine: Machine) -> Winograd:
     batch, filters, height, width = geometry.output
     lanes, channels = machine.vector_bytes // dtype.itemsize, geometry.input[1]
     down, across = geometry.dilation
     rows, columns = -(-height // (TILE * down)), -(-width // (TILE * across))
-    space = batch, rows, down, columns, across, SQUARE, SQUARE, *panels(filters, lanes), channels
+    blocks = panels(filters, lanes, is_streamed(geometry, prepared, dtype, machine))
+    space = batch, rows, down, columns, across, SQUARE, SQUARE, *blocks, channels
     tiles = prod(space[:U])
 
     def way(orders: tuple[Order, ...], splits: list[Split]) -> Iterator[Winograd]:
@@ -119,13 +120,15 @@ def plan(geometry: Geometry, gives: int, dtype: DType, machine: Machine) -> Wino
             _operand(space, axes, order, lanes) for axes, order in zip((SIGNAL_AXES, KERNEL_AXES, PRODUCT_AXES), orders)
         )
         operands = (signal, kernel, products) if gives == OUTPUT else (signal, products, kernel)
-        total = Sum(space, operands, dtype, machine, True)
-        squares = tiles * (-(-channels // lanes) + -(-filters // lanes)) + channels * -(-filters // lanes)
-        transforms = squares * SQUARE_CYCLES + channels * filters * TAPS**2 * TRANSPOSE_CYCLES
+        total = Sum(space, operands, dtype, machine, True, prepared)
+        transforms: float = tiles * (-(-channels // lanes) + -(-filters // lanes)) * SQUARE_CYCLES
+        if not prepared:
+            transforms += channels * (-(-filters // lanes) * SQUARE_CYCLES + filters * TAPS**2 * TRANSPOSE_CYCLES)
+        made = (signal, products) if prepared else operands
         for split, cycles in total.timed_splits(splits):
             # What a chunk cannot transform for itself is written whole by an earlier task, and read back.
             cut = None if split is None or split.axis == U else split.axis
-            whole = sum(prod(each.shape) for each in operands if cut not in axes_of(each.indexing)) * dtype.itemsize
+            whole = sum(prod(each.shape) for each in made if cut not in axes_of(each.indexing)) * dtype.itemsize
             yield Winograd(cycles + transforms + 3 * whole / BYTES_PER_CYCLE, total, split, orders)
 
     far = SQUARE**2 * channels * filters * dtype.itemsize > machine.l2_bytes * 3 // 4

@@ -124,8 +124,10 @@ def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
     """The values as a read-only, row-major array. Copy it to change it."""
     if context.grad_enabled and not force and input.requires_grad:
         raise RuntimeError("Can't call numpy() on a tensor that requires grad. Use tensor.detach().numpy() instead.")
-    array = np.asarray(input._array(), order="C")
-    array.flags.writeable = False
+    array = input._array()
+    if not array.flags.c_contiguous:
+        array = array.copy()
+        array.flags.writeable = False
     return array
 
 

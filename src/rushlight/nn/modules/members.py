@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, MutableMapping
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
 from rushlight.core import Tensor
 from rushlight.core.context import context
-from rushlight.core.trace import Trace, guard, side_effect
+from rushlight.core.trace import Announced, Trace, announcements, guard, side_effect
 from rushlight.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class _Seen(NamedTuple):
     created: dict[int, Members]
 
 
+_mode_and_revision = attrgetter("training", "_revision")
 _seen_by: WeakKeyDictionary[Trace, _Seen] = WeakKeyDictionary()
 
 
@@ -66,13 +68,15 @@ class Members:
         if id(self) not in seen.guarded:
             seen.guarded[id(self)] = self
             if id(self) not in seen.created:
-                guard(lambda: (self.training, self._revision))
+                guard(Announced(_mode_and_revision, self))
+                context.trace.training |= self.training
             for child in self._members(CHILD).values():
                 if child is not None:
                     child._watch()
 
     def _changed(self, revised: bool = True) -> None:
         self.__dict__["_revision"] = self._revision + revised
+        announcements.latest = object()
         if context.trace is not None and id(self) not in _seen(context.trace).created:
             side_effect()
 

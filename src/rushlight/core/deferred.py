@@ -1,0 +1,63 @@
+"""Gradients through a replay that ran only the forward pass, as `compile(model.eval())` does without `no_grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rushlight.core.fused import CallStep, Traced
+from rushlight.core.recurrence import ScanStep
+from rushlight.core.tape import Bundle, Port, Step, Taped
+from rushlight.core.trace import placeholder
+from rushlight.graph.dtypes import bool_
+from rushlight.graph.node import Node, constant
+
+_NOTHING = constant(False, bool_)
+
+
+def own_steps(results: Sequence[Step | None], start: Step) -> list[Step] | None:
+    """The steps from `start` on that lead to the results, or None unless their derivatives follow from the graph."""
+    steps = list(dict.fromkeys(edge for edge in results if edge is not None))
+    seen = set(steps)
+    for step in steps:
+        if step.serial > start.serial or step.released or step.hooks or step.owner or not step.edges:
+            return None
+        if not (step.is_built_in or isinstance(step, ScanStep)):
+            return None
+        fresh = {edge for edge in step.edges if edge is not None and edge.serial < start.serial} - seen
+        seen |= fresh
+        steps += fresh
+    return steps
+
+
+class DeferredTape:
+    """A trace's tape as one step. Its backward pass computes the forward pass again, for nothing of that was kept."""
+
+    def __init__(self, steps: list[Step], stand_ins: Sequence[Node], results: Sequence[Taped]) -> None:
+        self.used = False  # whether a backward pass has come through
+        own = set(steps)
+        outside = dict.fromkeys(edge for step in steps for edge in step.edges if edge is not None and edge not in own)
+        leaves = {edge: Step() for edge in outside}  # so that the hooks of the real ones run once, on real gradients
+        for step in steps:
+            step.edges = [edge and leaves.get(edge, edge) for edge in step.edges]
+        # A gradient goes to a tensor, which may be any view of a storage, so each has an input apart from the values.
+        inputs = [Taped(node, None) for node in stand_ins]
+        inputs += [Taped(placeholder(_NOTHING), leaf) for leaf in leaves.values()]
+        self.traced = Traced("compiled", inputs, results)
+        self.edges = *[None] * len(stand_ins), *leaves
+        self.unused_args = [_NOTHING] * len(leaves)
+
+    def record(self, values: list[Node]) -> list[Step | None]:
+        """The edge of each result of a run that was given these values for the stand-ins."""
+        step = _DeferredStep(self.edges)
+        step.args, step.attrs, step.tape = values + self.unused_args, self.traced, self
+        return [output.edge and Port(step, position) for position, output in enumerate(self.traced.outputs)]
+
+
+class _DeferredStep(CallStep):
+    __slots__ = ("tape",)
+    tape: DeferredTape
+
+    def backward(self, grad: Bundle, record: bool) -> Sequence[Any]:
+        self.tape.used = True
+        return super().backward(grad, record)

@@ -1,0 +1,113 @@
+"""`compile(model.eval())`: it keeps its weights packed, and still follows every change and gives every gradient."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import rushlight
+from rushlight import autograd, nn
+from rushlight.core import preparation
+from tests.support import assert_close
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv1d(3, 5, 3), nn.BatchNorm1d(5)
+        self.rnn, self.out = nn.GRU(5, 7, batch_first=True), nn.Linear(7, 2)
+        self.calls = []
+
+    def forward(self, x):
+        self.calls.append(None)
+        hidden = self.rnn(self.norm(self.conv(x)).tanh().transpose(1, 2))[0]
+        return self.out(hidden.mean(1)) * self.out.bias.detach(), hidden.argmax(2)
+
+
+@pytest.fixture
+def model():
+    rushlight.manual_seed(0)
+    return Mixed().eval()
+
+
+def test_without_no_grad_it_still_runs_its_python_once(model):
+    fast, inputs = rushlight.compile(model), [rushlight.randn(2, 3, 9) for _ in range(3)]
+    results = [fast(x) for x in inputs]
+    assert len(model.calls) == 1
+    assert [each.requires_grad for each in results[-1]] == [True, False]
+    assert_close([list(each) for each in results], [list(model(x)) for x in inputs])
+
+
+@pytest.mark.parametrize("second", [False, True])
+def test_gradients_are_those_of_the_weights_and_mode_at_the_call(model, second):
+    x, upstream = rushlight.randn(2, 3, 9).requires_grad_(), rushlight.randn(2, 2)
+    fast, leaves = rushlight.compile(model), [x, *model.parameters()]
+    fast(x), fast(x)
+    results = [function(x)[0] for function in (fast, model)]
+    assert len(model.calls) == 3  # a call with a new leaf runs plain, the next is traced, and one is the reference
+    model.train()
+    with rushlight.no_grad():
+        model.out.weight.mul_(3)
+    grads = [autograd.grad(y, leaves, upstream, create_graph=second) for y in results]
+    if second:
+        grads = [autograd.grad(each[0].square().sum(), model.conv.weight) for each in grads]
+    assert_close(*grads)
+
+
+def test_a_hook_on_a_parameter_sees_each_gradient_once(model):
+    seen, fast = [], rushlight.compile(model)
+    model.out.weight.register_hook(lambda grad: seen.append(grad.sum().item()))
+    fast(rushlight.randn(2, 3, 9))[0].sum().backward()
+    assert seen == [pytest.approx(model.out.weight.grad.sum().item())]
+
+
+def test_once_differentiated_it_keeps_the_forward_pass_for_backward(model):
+    fast, x = rushlight.compile(model), rushlight.randn(2, 3, 9)
+    fast(x)[0].sum().backward()
+    fast(x)
+    assert (len(model.calls), fast.traces) == (2, 1)
+
+
+@rushlight.no_grad()
+def test_it_follows_weights_statistics_and_layers(model):
+    fast, x = rushlight.compile(model), rushlight.randn(2, 3, 9)
+    changes = [
+        lambda: model.conv.weight.mul_(2),
+        lambda: model.conv.weight[0, 0].fill_(5),
+        lambda: model.norm.running_mean.add_(1),
+        lambda: setattr(model.norm, "eps", 0.5),
+        lambda: setattr(model, "out", nn.Linear(7, 2)),
+        lambda: model.load_state_dict(Mixed().state_dict()),
+    ]
+    for change in changes:
+        before = fast(x)[0]
+        change()
+        assert_close(fast(x)[0], model(x)[0])
+        assert not rushlight.allclose(before, fast(x)[0])
+
+
+@rushlight.no_grad()
+def test_many_models_of_one_shape_keep_their_own_weights():
+    models = [nn.Conv2d(3, 5, 3).eval() for _ in range(preparation.MAX_PREPARATIONS + 2)]
+    compiled, x = [rushlight.compile(model) for model in models], rushlight.randn(1, 3, 6, 6)
+    for _ in range(2):
+        assert_close([fast(x) for fast in compiled], [model(x) for model in models])
+
+
+def test_threads_get_their_own_results(model):
+    fast, inputs = rushlight.compile(model), [rushlight.randn(1 + n % 2, 3, 9).numpy() for n in range(200)]
+
+    def predict(array):
+        with rushlight.set_grad_enabled(len(array) == 1):
+            return fast(rushlight.from_numpy(array))[0].detach().numpy()
+
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(predict, inputs))
+    assert_close(results, [model(rushlight.from_numpy(array))[0].detach().numpy() for array in inputs])
+
+
+@rushlight.no_grad()
+@pytest.mark.parametrize("side", [5, 14])
+def test_weights_too_large_for_the_cache(side):
+    model = nn.Sequential(nn.Conv2d(192, 192, 3, padding=1), nn.ReLU(), nn.Conv2d(192, 256, 3, 2, 1)).eval()
+    x = rushlight.randn(1, 192, side, side)
+    assert_close(rushlight.compile(model)(x), model(x))
