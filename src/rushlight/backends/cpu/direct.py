@@ -11,8 +11,9 @@ from math import prod
 from typing import NamedTuple
 
 from rushlight.backends.cpu.staging import Layout, before, is_streamed, join_filters, overlap, reach, staged
-from rushlight.backends.cpu.sums import PANEL_VECTORS, Operand, Sum, copy_cycles, panels
+from rushlight.backends.cpu.sums import FAR_BYTES_PER_CYCLE, PANEL_VECTORS, Operand, Sum, copy_cycles, panels
 from rushlight.compiler.builder import Builder, Order
+from rushlight.compiler.kernels import aligned_axis
 from rushlight.compiler.request import Machine
 from rushlight.compiler.terms import ADD, SET, Piece, Split, Term
 from rushlight.graph import elementwise
@@ -37,6 +38,11 @@ class Direct(NamedTuple):
     split: Split | None
     orders: tuple[Order, Order, Order]  # of the input, the packed weights and the output
     limited: tuple[int, int] | None = None  # each position of the first axis needs only a range of the second
+
+    def has_chunks(self, operand: int) -> bool:
+        """Whether each chunk reads a part of its own of one of the sum's operands."""
+        shape, _, index = self.sum.operands[operand]
+        return self.split is not None and aligned_axis(index, shape, self.sum.space, self.split.axis) is not None
 
 
 def _weight_axes(space: Shape) -> tuple[int, ...]:
@@ -134,6 +140,10 @@ def _ways(
         layout is Layout.CHANNELS,
         prepared,
     )
+    if layout is Layout.BATCH:  # a chunk holds a vector of images, and what overflows the cache goes through memory
+        images = prod(reach(geometry)) + prod(geometry.output)
+        overflows = images * min(lanes / space[BATCH], 1) * dtype.itemsize > 2 * machine.l2_bytes
+        copies += overflows * images * dtype.itemsize / FAR_BYTES_PER_CYCLE
     splits = _splits(geometry, total, layout, gives)
     split, cycles = total.best_split(splits)
     yield Direct(cycles + copies, total, split, orders)
@@ -172,8 +182,9 @@ def plan(
     return way._replace(cycles=cycles(layout, way))
 
 
-def _gradient(builder: Builder, grad: Term, direct: Direct) -> Term:
-    return staged(builder, grad, (0,) * (len(grad.shape) - 2), grad.shape, direct.orders[OUTPUT])
+def _gradient(builder: Builder, grad: Term, direct: Direct, operand: int) -> Term:
+    shifts = (0,) * (len(grad.shape) - 2)
+    return staged(builder, grad, shifts, grad.shape, direct.orders[OUTPUT], direct.has_chunks(operand))
 
 
 def _weights(builder: Builder, weight: Term, direct: Direct) -> Term:
@@ -183,7 +194,7 @@ def _weights(builder: Builder, weight: Term, direct: Direct) -> Term:
 
 
 def _product(builder: Builder, x: Term, other: Term, geometry: Geometry, direct: Direct, gives: int) -> Term:
-    args = [staged(builder, x, before(geometry), reach(geometry), direct.orders[INPUT]), other]
+    args = [staged(builder, x, before(geometry), reach(geometry), direct.orders[INPUT], direct.has_chunks(0)), other]
     if direct.limited is not None:
         # Row p and tap q fall inside where 0 ≤ p·stride + q·dilation - padding < size. Solve for the second axis.
         count, limit = (direct.sum.space[axis] for axis in direct.limited)
@@ -203,7 +214,7 @@ def output(builder: Builder, x: Term, weight: Term, geometry: Geometry, direct: 
 
 
 def weight_gradient(builder: Builder, x: Term, grad: Term, geometry: Geometry, direct: Direct) -> Term:
-    packed = _product(builder, x, _gradient(builder, grad, direct), geometry, direct, WEIGHT)
+    packed = _product(builder, x, _gradient(builder, grad, direct, 1), geometry, direct, WEIGHT)
     return join_filters(builder, packed, geometry.weight)
 
 
@@ -212,7 +223,7 @@ def input_gradient(builder: Builder, weight: Term, grad: Term, geometry: Geometr
     space, order = direct.sum.space, direct.orders[INPUT]
     packed = _weights(builder, weight, direct)
     shares = direct.sum.term(
-        builder, [_gradient(builder, grad, direct), packed], _shares(space, order)[1], direct.split, staged=True
+        builder, [_gradient(builder, grad, direct, 0), packed], _shares(space, order)[1], direct.split, staged=True
     )
     inside = tuple(size + shift for size, shift in zip(geometry.input, (0, 0, *before(geometry))))
     shape = tuple(map(max, reach(geometry), inside))

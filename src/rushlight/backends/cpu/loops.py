@@ -86,6 +86,18 @@ def bind(body: Body, space: Shape, strides: tuple[Strides, ...], machine: Machin
     if cost(vector) >= len(walks) + len(body.instructions) / 4:
         vector, lanes = axes[-1], 1
     axes.append(axes.pop(axes.index(vector)))
+    added = next((walks[store.operand] for store in body.stores if store.mode is ADD and store.position is None), None)
+    if added is not None and lanes > 1 and len(axes) > 2:
+        # A load that overlaps a part of a recent store waits for it, so the next loop should step past the whole run.
+        run = -(-vector.extent // lanes) * lanes
+        aligned = vector.extent % lanes == 0
+        clear = [
+            axis
+            for axis in axes[:-1]
+            if abs(axis.strides[added]) >= run or (aligned and axis.strides[added] % lanes == 0)
+        ]
+        if clear and (axes[-2] not in clear or not aligned):
+            axes.insert(-1, axes.pop(axes.index(max(reversed(clear), key=lambda axis: min(axis.extent, 16)))))
     reducing = next((walks[store.operand] for store in body.stores if store.mode not in (SET, ADD)), None)
     reduced = [axis for axis in axes if reducing is not None and not axis.strides[reducing]]
     axes = [axis for axis in axes if axis not in reduced] + reduced

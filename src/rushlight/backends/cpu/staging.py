@@ -16,6 +16,7 @@ from rushlight.graph.products import Geometry
 from rushlight.graph.views import SLICE
 
 RECOMPUTE_FROM = 2**16  # elements
+FRAME_FROM = 2**12  # for fewer, one call that clears everything is quicker than one for each side
 
 
 class Layout(Enum):
@@ -60,8 +61,11 @@ def overlap(size: Shape, shifts: Shape, padded: Shape) -> tuple[tuple[tuple[int,
     return tuple(zip(*pairs))
 
 
-def staged(builder: Builder, x: Term, shifts: Shape, shape: Shape, order: Order) -> Term:
-    """`x` after `shifts` zeros on each spatial axis, cut or filled to `shape`, with the innermost axis of `order`."""
+def staged(builder: Builder, x: Term, shifts: Shape, shape: Shape, order: Order, by_chunk: bool) -> Term:
+    """`x` after `shifts` zeros on each spatial axis, cut or filled to `shape`, with the innermost axis of `order`.
+
+    Unless that can be done `by_chunk`, it is done once for all the passes that need it.
+    """
     own, placed = overlap(x.shape, shifts, shape)
     if not all(count for _, _, count in own):
         return builder.arrange(builder.constant(0, x.dtype, shape), order)
@@ -71,7 +75,8 @@ def staged(builder: Builder, x: Term, shifts: Shape, shape: Shape, order: Order)
     # What is cheap to compute is computed again for each chunk, so that it is never stored whole.
     if x.shape == shape and in_order and (x.base.sources is None or x.size < RECOMPUTE_FROM):
         return x
-    return builder.pad(x, shape, placed, order, staged=True)
+    pad = builder.frame if x.size >= FRAME_FROM and inner in (0, 1) else builder.pad
+    return pad(x, shape, placed, order, by_chunk)
 
 
 def join_filters(builder: Builder, weight: Term, shape: Shape) -> Term:

@@ -147,6 +147,7 @@ class _Steps:
         self.builder = builder
         self.space = winograd.sum.space
         self.split = winograd.split
+        self.by_example = self.space[BATCH] > 1 and (self.split is None or self.split.axis not in TILES[1:])
         self.shapes: dict[object, Shape] = {
             axes: _operand(self.space, axes, order, winograd.sum.lanes).shape
             for axes, order in zip((SIGNAL_AXES, KERNEL_AXES, PRODUCT_AXES), winograd.orders)
@@ -201,7 +202,9 @@ class _Steps:
         return batch, channels, (rows * TILE + halo) * down, (columns * TILE + halo) * across
 
     def signal(self, x: Term, geometry: Geometry) -> Term:
-        padded = staged(self.builder, x, before(geometry), self.tiled(x.shape[1], TAPS - 1), CHANNELS_LAST)
+        padded = staged(
+            self.builder, x, before(geometry), self.tiled(x.shape[1], TAPS - 1), CHANNELS_LAST, self.by_example
+        )
         axes = *TILES, CHANNEL
         return self.transform(BT, axes, padded, (BATCH, CHANNEL, *self.pixels), SIGNAL_AXES, self.signal_order)
 
@@ -229,7 +232,7 @@ def output(builder: Builder, x: Term, weight: Term, geometry: Geometry, winograd
 def weight_gradient(builder: Builder, x: Term, grad: Term, geometry: Geometry, winograd: Winograd) -> Term:
     """The same bilinear form, solved for the weights: Gᵀ [Σ (Bᵀ x B) ⊙ (A grad Aᵀ)] G."""
     steps = _Steps(builder, winograd)
-    tiles = staged(builder, grad, (0, 0), steps.tiled(grad.shape[1], 0), CHANNELS_LAST)
+    tiles = staged(builder, grad, (0, 0), steps.tiled(grad.shape[1], 0), CHANNELS_LAST, steps.by_example)
     products = steps.transform(
         A, OUTPUT_AXES, tiles, (BATCH, steps.filters, *steps.pixels), PRODUCT_AXES, steps.product_order
     )
