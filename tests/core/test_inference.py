@@ -20,7 +20,7 @@ class Mixed(nn.Module):
     def forward(self, x):
         self.calls.append(None)
         hidden = self.rnn(self.norm(self.conv(x)).tanh().transpose(1, 2))[0]
-        return self.out(hidden.mean(1)) * self.out.bias.detach(), hidden.argmax(2)
+        return self.out(hidden.mean(1)) * self.out.bias.detach() * self.out.bias, hidden.argmax(2)
 
 
 @pytest.fixture

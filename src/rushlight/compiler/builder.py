@@ -201,11 +201,11 @@ class Builder:
     def frame(self, term: Term, shape: Shape, region: views.Region, order: Order, staged: bool = False) -> Term:
         """`pad` for a region without gaps, which writes zeros only round it, and so nothing twice."""
         args, regions = [term], [region]
-        for axis, (first, _, count) in enumerate(region):
+        for axis, ((first, _, _), count) in enumerate(zip(region, term.shape)):
             for start, size in (0, first), (first + count, shape[axis] - first - count):
                 if size:
                     regions.append((*region[:axis], (start, 1, size), *[(0, 1, each) for each in shape[axis + 1 :]]))
-                    args.append(self.constant(0, term.dtype, tuple(count for _, _, count in regions[-1])))
+                    args.append(self.constant(0, term.dtype, views.SLICE.shape(shape, regions[-1])))
         pieces = [Piece(views.SLICE.index(shape, each), overlaps=False) for each in regions]
         return self.assemble(shape, args[::-1], pieces[::-1], order, staged)
 

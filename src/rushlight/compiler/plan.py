@@ -83,15 +83,27 @@ def _order_overwrites(kernels: list[Kernel], in_place: dict[Term, Term]) -> list
     for output, old in list(in_place.items()):
         writer, *others = writers[output]
         reads = readers.get(old.attrs, [])
-        whole = identity(output.shape)
-        pointwise = writer.form is None and writer.space == output.shape and Access(output, whole) in writer.writes
-        own = all(pointwise and access == Access(old, whole) for kernel, access in reads if kernel is writer)
         before = [checked, *[kernel for kernel, _ in reads if kernel is not writer]]
-        if others or not own or not all(writer.follow(kernel) for kernel in before):
-            del in_place[output]
+        if others:  # pieces written over a copy of the old value, which is in its place already
+            possible, writing = _is_copy_of(writer, old, output) and set(others).isdisjoint(before), others
         else:
-            apart += [(kernel, writer) for kernel in before[1:]]
+            whole = identity(output.shape)
+            pointwise = writer.form is None and writer.space == output.shape and Access(output, whole) in writer.writes
+            own = [access for kernel, access in reads if kernel is writer]
+            possible, writing = all(pointwise and access == Access(old, whole) for access in own), [writer]
+        if not possible or not all(each.follow(kernel) for each in writing for kernel in before):
+            del in_place[output]
+            continue
+        apart += [(kernel, each) for each in writing for kernel in before[1:]]
+        if others:
+            writer.writes, writer.reads = [], {}
     return apart
+
+
+def _is_copy_of(kernel: Kernel, old: Term, new: Term) -> bool:
+    whole = identity(new.shape)
+    copies = kernel.form is None and len(kernel.body[1]) == 1 and kernel.space == new.shape
+    return copies and list(kernel.reads) == [Access(old, whole)] and kernel.writes == [Access(new, whole)]
 
 
 def _sum_partials(tasks: Iterable[Task], machine: Machine) -> tuple[list[Task], dict[Term, Term]]:

@@ -9,6 +9,7 @@ from rushlight.compiler.terms import ASSEMBLE, GATHER, INPUT, LOOP, NATIVE, POSI
 from rushlight.graph import affine
 
 MAX_INLINED = 48  # terms in one statement
+MAX_SLICES = 8  # of one term, each computed where it is used
 MANY = object()
 
 
@@ -17,6 +18,7 @@ def choose_stored(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Term]:
     sites: dict[Term, object] = dict.fromkeys(outputs, MANY)  # the one statement that needs each live term, or MANY
     inlined: dict[object, int] = {}
     viewed: dict[Term, int] = {}  # how many elements are read through views
+    copies: dict[Term, int] = {}  # at most how often a statement holds each term, at different indices
     used_whole: set[Term] = set()
     for term in outputs:
         term.stored = True
@@ -32,7 +34,12 @@ def choose_stored(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Term]:
             site = site if site is MANY else (site, term)
             viewed[base] = viewed.get(base, 0) + term.size * (1 + (site is MANY))
         elif term.args and not term.stored:
-            if site is MANY and term not in used_whole and viewed.get(term, term.size + 1) <= term.size:
+            if (
+                site is MANY
+                and term not in used_whole
+                and viewed.get(term, term.size + 1) <= term.size
+                and copies.get(term, 1) <= MAX_SLICES
+            ):
                 site = term  # its slices go to different places, but each element is computed once
             root = _root(site)
             inlined[root] = inlined.get(root, 0) + 1
@@ -41,7 +48,9 @@ def choose_stored(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Term]:
         _store_operands(term)
         if term.kind is not VIEW:
             used_whole.update(term.args)
+        own = 1 if term.stored else copies.get(term, 1)
         for position, arg in enumerate(term.args):
+            copies[arg] = copies.get(arg, 0) + own if term.kind is VIEW else max(copies.get(arg, 0), own)
             use = site if not term.stored else (term, position) if term.kind in (ASSEMBLE, LOOP) else term
             sites[arg] = use if sites.get(arg, use) == use else MANY
     return [

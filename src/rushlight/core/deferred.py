@@ -38,6 +38,8 @@ class DeferredTape:
         own = set(steps)
         outside = dict.fromkeys(edge for step in steps for edge in step.edges if edge is not None and edge not in own)
         leaves = {edge: Step() for edge in outside}  # so that the hooks of the real ones run once, on real gradients
+        for edge, leaf in leaves.items():
+            leaf.serial = edge.serial  # a walk reaches it after all that use it
         for step in steps:
             step.edges = [edge and leaves.get(edge, edge) for edge in step.edges]
         # A gradient goes to a tensor, which may be any view of a storage, so each has an input apart from the values.

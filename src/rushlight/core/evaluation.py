@@ -40,6 +40,8 @@ _UNHELD = next(map(getrefcount, {object(): 0}))  # the count for a key that only
 def computed(node: Node) -> Node:
     """`node`'s value as a DATA node. Everything else that is pending and still wanted is computed with it."""
     if context.trace is not None:
+        if (value := context.trace.value_of(node)) is not None:
+            return value
         forbid_tracing("Reading a tensor's value")
     if context.pending or context.checks or node.op is not DATA:
         source = node

@@ -68,6 +68,10 @@ class Trace:
             self.watched.setdefault(id(root), (root, root._edge))
         return tensor
 
+    def value_of(self, node: Node) -> Node | None:
+        """A trace that stands for one call only may answer a read with a computed node."""
+        return None
+
     def before_write(self, tensor: Tensor) -> None:
         pass
 

@@ -54,9 +54,9 @@ def _interpolant(function: Callable[[float], float], low: float, high: float, de
     return list(map(float, coefficients))
 
 
-def fitted(x: Lanes, function: Callable[[float], float], low: float, high: float) -> Lanes:
+def fitted(x: Lanes, function: Callable[[float], float], low: float, high: float, degree: int = 0) -> Lanes:
     """A smooth function on [low, high], by interpolation at Chebyshev points."""
-    coefficients = _interpolant(function, low, high, FORMATS[x.dtype].fitted_terms)
+    coefficients = _interpolant(function, low, high, degree or FORMATS[x.dtype].fitted_terms)
     return polynomial(x.fma(2 / (high - low), -(high + low) / (high - low)), coefficients)
 
 
@@ -184,7 +184,15 @@ def _scaled_tail(t: float) -> float:
     return math.erfc(1 / t - 1) * math.exp((1 / t - 1) ** 2)
 
 
+def _log_erfc_ratio(x: float) -> float:
+    return math.log(math.erfc(x)) / x if x > 0.5 else math.log1p(-math.erf(x)) / x
+
+
 def erf(x: Lanes) -> Lanes:
+    if x.dtype is float32:  # 1 - e^(x p(x)) needs no second branch, and rounds to 1 from 4 on
+        size = abs(x).unless(abs(x) > 4, 4)
+        rest, scale = _exp_parts(size * fitted(size, _log_erfc_ratio, 0, 4, 11), halved=False)
+        return rest.fma(scale, scale - 1).compute("copysign", x)
     near = x * fitted(x * x, _erf_ratio, 0, 1)
     size = abs(x).clamp(1, 6)
     tail = exp(-size * size) * fitted(1 / (size + 1), _scaled_tail, 1 / 7, 1 / 2)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import rushlight
-from rushlight.backends.cpu import direct, winograd
+from rushlight.backends.cpu import direct, input_gradient, winograd
 from rushlight.backends.cpu.staging import Layout
 from tests.backends.cpu.probes import planning_for, target_named
 from tests.properties.fence import fenced_memory
@@ -22,16 +22,17 @@ TURNS = [(seed, *MACHINES[seed % len(MACHINES)]) for seed in SEEDS]
 
 @contextmanager
 def forced(layout, by_winograd, rng):
-    """Overrule the cost model: this layout, and any of its ways. The input's gradient has two, taken at random."""
+    """Overrule the cost model: this layout, and any of its ways. The input's gradient has three, taken at random."""
     estimate, cycles = winograd.plan, -1e30 if by_winograd else 1e30
 
-    def any_way(geometry, gives, *rest):
-        way = rng.choice(list(direct._ways(geometry, gives, layout, *rest)))
-        return way._replace(cycles=rng.choice([0, 1e20])) if gives == direct.INPUT else way
+    def any_way(geometry, gives, given, prepared, dtype, machine, among=(layout,)):
+        way = rng.choice(list(direct._ways(geometry, gives, among[0], given, prepared, dtype, machine)))
+        return way._replace(cycles=rng.uniform(0, 1e20) if among[0] is layout else 1e25)
 
     with (
         mock.patch.object(direct, "plan", side_effect=any_way) as plan,
         mock.patch.object(winograd, "plan", lambda *args: estimate(*args)._replace(cycles=cycles)),
+        mock.patch.object(input_gradient, "COPY_SHARE", rng.choice([-1e18, 0])),
         rushlight.profile() as profile,
     ):
         yield

@@ -156,7 +156,13 @@ def _ways(
 
 @lru_cache(maxsize=4096)
 def plan(
-    geometry: Geometry, gives: int, given: tuple[Layout, ...], prepared: bool, dtype: DType, machine: Machine
+    geometry: Geometry,
+    gives: int,
+    given: tuple[Layout, ...],
+    prepared: bool,
+    dtype: DType,
+    machine: Machine,
+    among: tuple[Layout, ...] = tuple(Layout),
 ) -> Direct:
     """The fastest way to the output, the weights' gradient, or each window's share of the input's gradient.
 
@@ -176,7 +182,7 @@ def plan(
         )
 
     ways = [
-        (layout, way) for layout in Layout for way in _ways(geometry, gives, layout, given, prepared, dtype, machine)
+        (layout, way) for layout in among for way in _ways(geometry, gives, layout, given, prepared, dtype, machine)
     ]
     layout, way = min(ways, key=lambda pair: cycles(*pair))
     return way._replace(cycles=cycles(layout, way))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from math import inf, prod
@@ -14,7 +14,7 @@ from rushlight.backends.cpu.convolution import choose, convolve
 from rushlight.backends.cpu.direct import INPUT, OUTPUT
 from rushlight.backends.cpu.staging import Layout, before, layout_of, overlap, staged
 from rushlight.backends.cpu.sums import copy_cycles
-from rushlight.compiler.builder import Builder, natural_order
+from rushlight.compiler.builder import Builder, Order, natural_order
 from rushlight.compiler.lowering import Rule
 from rushlight.compiler.terms import Piece, Term
 from rushlight.graph.affine import entry, identity
@@ -85,41 +85,36 @@ class _Phase(NamedTuple):
     positions: Region
 
 
+def _phases_along(size: int, taps: int, stride: int, zeros: int) -> Iterator[tuple[tuple[int, int, int], ...]]:
+    """Along one axis, each phase's window, taps and positions. The window may start before 0."""
+    for first in range(min(stride, size)):
+        whole, tap = divmod(first + zeros, stride)
+        count, used = -(-(size - first) // stride), -(-(taps - tap) // stride)
+        if used > 0:
+            last = tap + (used - 1) * stride
+            yield (whole - used + 1, 1, count + used - 1), (last, -stride, used), (first, stride, count)
+
+
 def _phases(geometry: Geometry) -> tuple[Shape, Shape, list[_Phase]]:
     """The zeros before the output's gradient, its padded shape, and the phases that have any taps."""
-    sides = []
-    for size, taps, stride, zeros in zip(geometry.input[2:], geometry.weight[2:], geometry.stride, before(geometry)):
-        side = []
-        for first in range(min(stride, size)):
-            whole, tap = divmod(first + zeros, stride)
-            count, used = -(-(size - first) // stride), -(-(taps - tap) // stride)
-            if used > 0:
-                side.append(
-                    (
-                        (whole - used + 1, 1, count + used - 1),
-                        (tap + (used - 1) * stride, -stride, used),
-                        (first, stride, count),
-                    )
-                )
-        sides.append(side)
+    along = zip(geometry.input[2:], geometry.weight[2:], geometry.stride, before(geometry))
+    sides = [list(_phases_along(*each)) for each in along]
     shifts = tuple(-min([window[0] for window, _, _ in side], default=0) for side in sides)
     ends = [max([window[0] + window[2] for window, _, _ in side], default=0) for side in sides]
     batch, channels, filters = *geometry.input[:2], geometry.output[1]
     phases = []
     for each in product(*sides):
         window, taps, positions = zip(*each)
-        sizes = [[count for _, _, count in region] for region in (window, taps, positions)]
+        window = (0, 1, batch), (0, 1, filters), *[(at + by, 1, size) for (at, _, size), by in zip(window, shifts)]
+        positions = (0, 1, batch), (0, 1, channels), *positions
         own = geometry._replace(
-            input=(batch, filters, *sizes[0]),
-            weight=(channels, filters // geometry.groups, *sizes[1]),
-            output=(batch, channels, *sizes[2]),
+            input=tuple(size for _, _, size in window),
+            weight=(channels, filters // geometry.groups, *[size for _, _, size in taps]),
+            output=tuple(size for _, _, size in positions),
             stride=(1,) * len(each),
             padding=((0, 0),) * len(each),
         )
-        window = tuple((start + shift, 1, count) for (start, _, count), shift in zip(window, shifts))
-        phases.append(
-            _Phase(own, ((0, 1, batch), (0, 1, filters), *window), taps, ((0, 1, batch), (0, 1, channels), *positions))
-        )
+        phases.append(_Phase(own, window, taps, positions))
     return shifts, (batch, filters, *map(add, ends, shifts)), phases
 
 
@@ -128,22 +123,20 @@ def _by_phases(builder: Builder, weight: Term, grad: Term, geometry: Geometry) -
     if not phases:
         return inf, lambda: grad
     dtype, machine = grad.dtype, builder.machine
-    main = direct.plan(
-        max([each.geometry for each in phases], key=lambda each: prod(each.weight)),
-        OUTPUT,
-        (layout_of(grad),),
-        False,
-        dtype,
-        machine,
-    )
-    layout = next(each for each in Layout if each.order(len(shape)) == main.orders[INPUT])
-    methods = [direct.plan(each.geometry, OUTPUT, (layout,), False, dtype, machine) for each in phases]
-    turning = layout is not layout_of(grad)
-    cycles = sum(each.cycles for each in methods) + copy_cycles(prod(shape), turning, dtype, machine)
-    cycles += copy_cycles(prod(geometry.input), methods[0].orders[OUTPUT][-1] > 1, dtype, machine) * COPY_SHARE
+
+    def planned(layout: Layout) -> tuple[float, Order, list[direct.Direct]]:
+        methods = [direct.plan(each.geometry, OUTPUT, (layout,), False, dtype, machine, (layout,)) for each in phases]
+        cycles = sum(each.cycles for each in methods) + copy_cycles(
+            prod(shape), layout is not layout_of(grad), dtype, machine
+        )
+        passes = geometry.stride[-1] * 2 if layout is Layout.WIDTH else 1  # each writes a part of every line
+        cycles += copy_cycles(prod(geometry.input), False, dtype, machine) * COPY_SHARE * passes
+        return cycles, layout.order(len(shape)), methods
+
+    cycles, order, methods = min(map(planned, Layout), key=lambda each: each[0])
 
     def make() -> Term:
-        padded = staged(builder, grad, shifts, shape, main.orders[INPUT], all(each.has_chunks(0) for each in methods))
+        padded = staged(builder, grad, shifts, shape, order, all(each.has_chunks(0) for each in methods))
         grouped = builder.reshape(weight, (geometry.groups, weight.shape[0] // geometry.groups, *weight.shape[1:]))
         turned = builder.permute(grouped, (0, 2, 1, *range(3, len(grouped.shape))))
         args, pieces = [], []
@@ -155,7 +148,7 @@ def _by_phases(builder: Builder, weight: Term, grad: Term, geometry: Geometry) -
                 direct.output(builder, builder.apply_view(padded, SLICE, phase.window), own, phase.geometry, method)
             )
             pieces.append(Piece(SLICE.index(geometry.input, phase.positions), overlaps=phase is phases[0]))
-        return builder.assemble(geometry.input, args, pieces, main.orders[OUTPUT])
+        return builder.assemble(geometry.input, args, pieces, order)
 
     return cycles, make
 

@@ -204,9 +204,7 @@ class Pointer:
             loaded = self.k.value(f"load {kind}, {self}, align {self.stored.itemsize}", self.stored, lanes)
         else:
             name = f"@llvm.masked.load.{_suffix(self.stored, lanes)}.p0"
-            loaded = self.k.call(
-                name, [self._aligned("ptr", self.name), mask, f"{kind} zeroinitializer"], self.stored, lanes
-            )
+            loaded = self.k.call(name, [self._aligned(), mask, f"{kind} zeroinitializer"], self.stored, lanes)
         return loaded.cast(self.dtype)
 
     def store(self, value: Value, mask: Value | None = None) -> None:
@@ -215,29 +213,47 @@ class Pointer:
             self.k.do(f"store {value}, {self}, align {self.stored.itemsize}")
         else:
             name = f"@llvm.masked.store.{_suffix(self.stored, value.lanes)}.p0"
-            self.k.invoke(name, [value, self._aligned("ptr", self.name), mask])
+            self.k.invoke(name, [value, self._aligned(), mask])
+
+    def load_spaced(self, lanes: int, step: int, mask: Value | None) -> Value:
+        """Elements a few apart, from whole vectors."""
+        return self.load(lanes * step, self._spaced(lanes, step, mask)).shuffle(range(0, lanes * step, step))
+
+    def store_spaced(self, value: Value, step: int, mask: Value | None) -> None:
+        spread = value.shuffle([place // step for place in range(value.lanes * step)])
+        self.store(spread, self._spaced(value.lanes, step, mask))
+
+    def _spaced(self, lanes: int, step: int, mask: Value | None) -> Value:
+        false, true = (self.k.literal(each, bool_).broadcast(lanes) for each in (False, True))
+        return (mask or true).shuffle(
+            [lanes if place % step else place // step for place in range(lanes * step)], false
+        )
+
+    # The processors' own gathers and scatters are slower than taking one lane at a time.
 
     def gather(self, offsets: Value, mask: Value | None = None) -> Value:
-        lanes = offsets.lanes
-        name = f"@llvm.masked.gather.{_suffix(self.stored, lanes)}.v{lanes}p0"
-        args = [*self._spread(offsets, mask), f"{type_name(self.stored, lanes)} zeroinitializer"]
-        return self.k.call(name, args, self.stored, lanes).cast(self.dtype)
+        """The first lane is inside the mask, and stands in for those outside."""
+        offsets = offsets if mask is None else mask.select(offsets, offsets.shuffle([0]))
+        vector = Value(self.k, "poison", self.stored, offsets.lanes)
+        for lane in range(offsets.lanes):
+            element = Pointer(self.k, self.name, self.stored)[offsets.shuffle([lane])]
+            vector = self.k.value(f"insertelement {vector}, {element}, i64 {lane}", self.stored, offsets.lanes)
+        return vector.cast(self.dtype)
 
     def scatter(self, offsets: Value, value: Value, mask: Value | None = None) -> None:
-        name = f"@llvm.masked.scatter.{_suffix(self.stored, value.lanes)}.v{value.lanes}p0"
-        self.k.invoke(name, [value.cast(self.stored), *self._spread(offsets, mask)])
+        """Likewise. No two lanes inside the mask may have one offset."""
+        value = value.cast(self.stored)
+        if mask is not None:
+            offsets, value = (mask.select(each, each.shuffle([0])) for each in (offsets, value))
+        for lane in range(offsets.lanes):
+            self[offsets.shuffle([lane])] = value.shuffle([lane])
 
     def prefetch(self) -> None:
         """Start bringing this line into the outer caches. Any address will do: a prefetch never faults."""
         self.k.invoke("@llvm.prefetch.p0", [self, "i32 0", "i32 2", "i32 1"])
 
-    def _spread(self, offsets: Value, mask: Value | None) -> list[object]:
-        addresses = self.k.emit(f"getelementptr {type_name(self.stored)}, {self}, {offsets}")
-        everywhere = self.k.literal(True, bool_).broadcast(offsets.lanes)
-        return [self._aligned(f"<{offsets.lanes} x ptr>", addresses), everywhere if mask is None else mask]
-
-    def _aligned(self, kind: str, name: str) -> str:
-        return f"{kind} align {self.stored.itemsize} {name}"
+    def _aligned(self) -> str:
+        return f"ptr align {self.stored.itemsize} {self.name}"
 
     # Sequentially consistent operations on an int64, for the threads.
 

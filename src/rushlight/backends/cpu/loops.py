@@ -22,7 +22,9 @@ from rushlight.graph.node import Shape
 
 COUNT = "count"  # an instruction that gives its operand's offset instead of reading there
 FAILED, FINISHED, FIRST_VALUE = range(3)  # the cells of the errors slot; each check has a cell for its value
-GATHER_COST = 12
+GATHER_COST = 16
+SPACED = 2, 3, 4  # strides at which whole vectors are loaded and shuffled
+SCALAR_MOVE_COST = 0.6
 WIDE_FROM = 4096  # a longer float32 sum in one register would lose digits
 
 
@@ -74,16 +76,17 @@ def bind(body: Body, space: Shape, strides: tuple[Strides, ...], machine: Machin
     lanes = machine.vector_bytes // 4
     exclusive = [walks[store.operand] for store in body.stores if store.mode in (SET, ADD)]
 
+    arithmetic = sum(getattr(each.op, "cost", 1) for each in body.instructions) / 4
+
     def cost(axis: Axis) -> float:
         if not all(axis.strides[walk] for walk in exclusive):  # lanes would meet at one element
             return math.inf
-        moves = sum(
-            0 if (stride := axis.strides[walk]) == 0 else 1 if abs(stride) == 1 else GATHER_COST for walk in walks
-        )
-        return ((moves + len(body.instructions) / 4) * -(-axis.extent // lanes) + 1) / axis.extent
+        strides = [axis.strides[walk] for walk in walks]
+        moves = sum(abs(each) if abs(each) <= 1 else each + 1 if each in SPACED else GATHER_COST for each in strides)
+        return ((moves + arithmetic) * -(-axis.extent // lanes) + 1) / axis.extent
 
     vector = min(reversed(axes), key=cost)
-    if cost(vector) >= len(walks) + len(body.instructions) / 4:
+    if cost(vector) >= len(walks) * SCALAR_MOVE_COST + arithmetic:
         vector, lanes = axes[-1], 1
     axes.append(axes.pop(axes.index(vector)))
     added = next((walks[store.operand] for store in body.stores if store.mode is ADD and store.position is None), None)
@@ -110,8 +113,11 @@ def bind(body: Body, space: Shape, strides: tuple[Strides, ...], machine: Machin
         unroll = max(count for count in range(1, min(most, 4) + 1) if vectors % count == 0)
     wide = prod(axis.extent for axis in reduced) > WIDE_FROM * (lanes if position >= kept else 1)
     passed: list[int] = []
-    patterns = tuple([pattern_of(axis, passed, (0, 1, -1) if axis is vector else (0, 1)) for axis in axes])
-    if len(axes) == 1 and lanes > 1:  # a flat run has any length, and testing for its ends costs nothing
+    patterns = tuple(
+        [pattern_of(axis, passed, (0, 1, -1, *SPACED) if axis is vector and lanes > 1 else (0, 1)) for axis in axes]
+    )
+    is_copy = len(body.instructions) == 1 and not reduced
+    if (len(axes) == 1 or is_copy) and lanes > 1:  # these meet runs of every length, and have time to test for the ends
         unroll = tail = 1
     return LoopSpec(body, walks, patterns, kept, position, lanes, unroll, bool(tail), wide), passed
 
@@ -209,7 +215,7 @@ class _Generator:
     # ---- memory
 
     def locate(self, operand: int, point: _Point, position: Value | None, extras: list[Value]) -> tuple[Pointer, Any]:
-        """An operand's first lane, and its lanes' offsets from there: 0, 1 or -1 for that stride, or else a vector."""
+        """An operand's first lane, and its lanes' offsets from there: a stride that is compiled in, or a vector."""
         walk, lanes = self.spec.walks[operand], self.spec.lanes
         pointer = self.pointers[operand] + point.offsets[walk]
         stride = self.loops[self.spec.vector].strides[walk]
@@ -227,6 +233,8 @@ class _Generator:
             return pointer.gather(spread, mask)
         if spread == -1:
             return _flipped((pointer + (1 - self.spec.lanes)).load(self.spec.lanes, mask and _flipped(mask)))
+        if spread in SPACED:
+            return pointer.load_spaced(self.spec.lanes, spread, mask)
         return pointer.load(self.spec.lanes, mask) if spread else pointer.load()
 
     def save(self, pointer: Pointer, spread: Any, value: Value, mask: Value | None) -> None:
@@ -234,6 +242,8 @@ class _Generator:
             pointer.scatter(spread, value.broadcast(self.spec.lanes), mask)
         elif spread == -1:
             (pointer + (1 - self.spec.lanes)).store(_flipped(value.broadcast(self.spec.lanes)), mask and _flipped(mask))
+        elif spread in SPACED:
+            pointer.store_spaced(value.broadcast(self.spec.lanes), spread, mask)
         elif spread:
             pointer.store(value.broadcast(self.spec.lanes), mask)
         else:
@@ -282,7 +292,7 @@ class _Generator:
             total = point.sums[store]
             if point.mask is not None and self.spec.vector >= self.spec.kept:
                 value = point.mask.select(value, _neutral(self.k, store.mode, value.dtype))
-            total.value = COMBINE[store.mode](total.value, value.cast(total.dtype))
+            total.value = COMBINE[store.mode](value.cast(total.dtype), total.value)  # the first is tested for NaN
             return
         position = None if store.position is None else point.values[store.position]
         pointer, spread = self.locate(store.operand, point, position, self.extras[store])

@@ -35,7 +35,8 @@ def add_prefetches(calls: Sequence[Call], in_loop: bool, machine: Machine) -> li
         cells = call.spec.rows * (call.spec.columns or call.spec.rest)
         most = min(max(cells // FMAS_PER_CYCLE // CYCLES_PER_LINE, 1), MAX_FETCHES)
         budget = min(steps * most, machine.l2_bytes // 2 // LINE_BYTES)
-        operands, lengths = [], []
+        operands: list[int] = []
+        lengths = []
         if call.weights is not None:  # it runs a little ahead of their use, and on into the next chunk's
             operand, lines = call.weights
             operands += operand

@@ -109,6 +109,8 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
     uneven = tile.row.extent % tile.rows or (tile.row.extent >= MANY_ROWS and not form.any_rows)
     passed, short = [block], short_rows(tile.rows)
     compiled = (0, 1, *tile.row.strides[:2]) if tile.rows > MAX_PASSED_ROWS else (0, 1)
+    # Whether a chunk has one position of an axis or several follows from sizes, so one kernel serves both.
+    inner = inner if inner or form.any_rows else [UNIT]
     spec = ProductSpec(
         form.dtype,
         lanes,
@@ -120,7 +122,7 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
         rest % lanes != 0,
         tuple([pattern_of(axis, passed, (0,)) for axis in outer]),
         pattern_of(tile.column, passed),
-        tuple([pattern_of(axis, passed, (0,)) for axis in inner]),
+        tuple([pattern_of(axis, passed, ()) for axis in inner]),
         pattern_of(tile.row, passed, compiled),
         tuple([pattern_of(axis, passed) for axis in summed]),
         tile.dot and bool(whole),
