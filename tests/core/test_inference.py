@@ -7,7 +7,9 @@ import pytest
 import rushlight
 from rushlight import autograd, nn
 from rushlight.core import preparation
-from tests.support import assert_close
+from tests.backends.cpu.probes import planning_for, target_named
+from tests.properties.fence import fenced_memory
+from tests.support import assert_close, threads
 
 
 class Mixed(nn.Module):
@@ -111,3 +113,20 @@ def test_weights_too_large_for_the_cache(side):
     model = nn.Sequential(nn.Conv2d(192, 192, 3, padding=1), nn.ReLU(), nn.Conv2d(192, 256, 3, 2, 1)).eval()
     x = rushlight.randn(1, 192, side, side)
     assert_close(rushlight.compile(model)(x), model(x))
+
+
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+def test_the_two_directions_of_one_sequence_run_side_by_side(kind):
+    rushlight.manual_seed(0)
+    layer, x = kind(5, 40, 2, bidirectional=True), rushlight.randn(60, 2, 5)
+
+    def passes(x):
+        y = layer(x)[0][:, 0]
+        return [y.detach().numpy(), *[grad.numpy() for grad in autograd.grad(y.square().sum(), [*layer.parameters()])]]
+
+    host = target_named("host")
+    two_cores = host._replace(machine=host.machine._replace(cores=2))
+    with planning_for(two_cores), threads(2), fenced_memory(), rushlight.profile() as profile:
+        alone = passes(x[:, :1])
+    assert "beside" in str(profile)
+    assert_close(alone, passes(x))

@@ -6,7 +6,7 @@ are too few rows for the weights, every step is a run of ordinary tasks, which m
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rushlight.compiler.fusion import fuse
 from rushlight.compiler.kernels import Kernel
@@ -19,11 +19,53 @@ RAGGED_ROWS = 8  # smaller chunks finish sooner
 LEAST_ROWS_FOR_FAR_WEIGHTS = 16
 
 
-def tasks_of(loop: Loop, machine: Machine) -> list[Task]:
+def open_loops(tasks: Sequence[Task], machine: Machine) -> list[Task]:
+    """The tasks, with each that stands for a loop replaced by those inside it."""
+    inner: dict[Task, list[Task]] = {}
+    for task in tasks:
+        if isinstance(loop := task.kernels[0].form, Loop):
+            inner[task] = _tasks_of(loop, machine)
+            for each in inner[task]:
+                each.outside = task.axes
+    lonely = {task: own[0] for task, own in inner.items() if len(own) == 1 and _leaves_cores_idle(own[0], machine)}
+    return [each for task in _paired(tasks, lonely) for each in inner.get(task, [task])]
+
+
+def _leaves_cores_idle(task: Task, machine: Machine) -> bool:
+    worth_a_thread = task.loop is not None and task.cycles * task.loop.steps > PARALLEL_CYCLES
+    return task.idle == [] and task.chunks == 1 < machine.cores and worth_a_thread
+
+
+def _paired(tasks: Sequence[Task], lonely: Mapping[Task, Task]) -> Iterator[Task]:
+    """An order in which independent loops of one length, like a layer's two directions, run side by side."""
+    first: Task | None = None
+    waiting: dict[Task, None] = {}  # the first of a pair, and the tasks that need it
+    for task in tasks:
+        independent = waiting.keys().isdisjoint(task.needs)
+        if task not in lonely:
+            if independent:
+                yield task
+            else:
+                waiting[task] = None
+        elif first and independent and task.kernels[0].form.steps == first.kernels[0].form.steps:
+            lonely[first].beside = lonely[task]
+            yield from (first, task, *list(waiting)[1:])
+            first, waiting = None, {}
+        else:
+            yield from waiting
+            first, waiting = task, {task: None}
+    yield from waiting
+
+
+def _tasks_of(loop: Loop, machine: Machine) -> list[Task]:
     kernels = fuse(loop.terms, [result for result, _ in loop.results], machine)
     idle = [] if loop.lengths is None else fuse(loop.terms, [result for _, result in loop.results], machine)
     by_rows = _by_rows(loop, sorted(kernels, key=lambda kernel: kernel.rank), idle, machine)
     tasks = [by_rows] if by_rows else form_tasks(kernels, (), machine)
+    if tasks and not by_rows and all(task.chunks == 1 for task in tasks):  # one thread takes it through all steps
+        for other in tasks[1:]:
+            join(tasks[0], other)
+        tasks, tasks[0].idle = tasks[:1], []
     for task in tasks:
         task.loop = loop
     return tasks

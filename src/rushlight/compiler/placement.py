@@ -80,6 +80,10 @@ def _lifetimes(task: Task, sizes: Mapping[Term, int]) -> dict[Term, tuple[int, i
     return spans
 
 
+def _end(tasks: Sequence[Task], moment: int) -> int:
+    return moment + (tasks[moment].beside is not None)
+
+
 def _chunk_bytes(buffer: Term, task: Task, place: Place) -> int | None:
     """The size of a chunk of `buffer`, if each is one stretch of memory."""
     axis = task.axes.get(buffer)
@@ -157,7 +161,7 @@ def place(
         if tile is None:
             span = 1 + sum((size - 1) * stride for size, stride in zip(buffer.shape, buffer.strides))
             places[buffer] = Place(ARENA, 0, buffer.strides)
-            shared[buffer] = span * buffer.dtype.itemsize * bool(buffer.size), when[0], when[-1]
+            shared[buffer] = span * buffer.dtype.itemsize * bool(buffer.size), when[0], _end(tasks, when[-1])
             continue
         size, strides = prod(tile) * buffer.dtype.itemsize, dense(tile, buffer.order)
         if len(when) == 1:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
 from rushlight.compiler.arena import aligned
 from rushlight.compiler.builder import Builder, natural_order
 from rushlight.compiler.fusion import fuse, reduction_kernel
 from rushlight.compiler.kernels import Access, Kernel
-from rushlight.compiler.loops import tasks_of
+from rushlight.compiler.loops import open_loops
 from rushlight.compiler.lowering import Rule, lower
 from rushlight.compiler.placement import Plan, place
 from rushlight.compiler.request import Machine, Request
 from rushlight.compiler.tasks import Task, cut, default_split, form_tasks
-from rushlight.compiler.terms import ASSEMBLE, INPUT, Loop, Term
+from rushlight.compiler.terms import ASSEMBLE, INPUT, Term
 from rushlight.graph.affine import identity
 from rushlight.graph.node import DATA, Op
 
@@ -57,7 +57,7 @@ def _schedule(
 ) -> Plan:
     kernels = fuse(terms, outputs, machine, in_place)
     apart = _order_overwrites(kernels, in_place)
-    tasks, partials = _sum_partials(_open_loops(form_tasks(kernels, apart, machine), machine), machine)
+    tasks, partials = _sum_partials(open_loops(form_tasks(kernels, apart, machine), machine), machine)
     return place(tasks, outputs, in_place, partials, inputs)
 
 
@@ -124,11 +124,3 @@ def _sum_partials(tasks: Iterable[Task], machine: Machine) -> tuple[list[Task], 
                 result[-1].loop, result[-1].outside = task.loop, task.outside
                 cut(result[-1], machine)
     return result, partials
-
-
-def _open_loops(tasks: Sequence[Task], machine: Machine) -> Iterator[Task]:
-    for task in tasks:
-        loop = task.kernels[0].form
-        for inner in tasks_of(loop, machine) if isinstance(loop, Loop) else [task]:
-            inner.outside = {} if inner is task else task.axes
-            yield inner

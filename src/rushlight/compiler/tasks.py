@@ -41,6 +41,7 @@ class Task(Group):
         self.loop: Loop | None = None  # consecutive tasks of one loop are repeated together
         self.outside: dict[Term, int | None] = {}  # the buffers that its loop uses from outside
         self.idle: list[Kernel] | None = None  # if set, each chunk runs the whole loop, and these once its rows finish
+        self.beside: Task | None = None  # the next task, where another thread runs that meanwhile
         self.axes: dict[Term, int | None] = {}  # for each buffer, its axis that all accesses cut, if there is one
         self.resident: dict[Term, None] = {}  # buffers that every chunk uses whole
         self.written = {access.buffer for access in kernel.writes}

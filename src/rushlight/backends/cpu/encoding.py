@@ -52,6 +52,8 @@ def _body(calls: Sequence[Call], code: Mapping[Spec, tuple[int, object]], words:
 def _head(task: Task, plan: Plan) -> list[int]:
     head = [0] * runner.TASK_HEAD
     head[runner.PARTS], head[runner.CHUNKS], head[runner.TURNS] = task.parts, task.chunks, 1
+    if task.beside is not None:  # as a last chunk, which has calls of its own
+        head[runner.PARTS] = head[runner.CHUNKS] = 2
     head[runner.SCRATCH_BYTES] = aligned(plan.scratch_bytes)
     if task.loop is not None and task.idle is not None:
         head[runner.TURNS], head[runner.REVERSE] = task.loop.steps, task.loop.reverse
@@ -74,13 +76,17 @@ def encode(plan: Plan, target: Target) -> Encoded:
     tasks = [task for task in plan.tasks if any(kernel.writes for kernel in task.kernels)]
     bodies = {task: list(_bodies(task, plan, target, checks)) for task in tasks}
     code = load_kernels({call.spec for each in bodies.values() for _, calls in each for call in calls}, target)
-    words, rows, loop_start = [0], [], 0
+    words, rows, start, loop_start = [0], [], 0, 0
     for position, task in enumerate(tasks):
-        start = len(words)
-        words += _head(task, plan)
+        follows = position > 0 and tasks[position - 1].beside is task
+        if not follows:
+            start = len(words)
+            words += _head(task, plan)
         cells: list[list[int]] = []
         for number, calls in bodies[task]:
-            for same in range(number, number // 2 * 2 + 2):  # a last chunk that is whole has no body of its own
+            for same in range(
+                number + follows, number // 2 * 2 + 2
+            ):  # a last chunk that is whole has no body of its own
                 words[start + runner.BODIES + same] = len(words) - start
             cells += [_body(calls, code, words)][number // 2 :]
         words[start + runner.LENGTH] = len(words) - start
@@ -90,6 +96,7 @@ def encode(plan: Plan, target: Target) -> Encoded:
                 words[start + runner.REPEATS], words[start + runner.BACK] = task.loop.steps, loop_start
         for number, (kernel, call, *own) in enumerate(zip(task.kernels, bodies[task][0][1], *cells)):
             title = f"{'loop, ' * (task.loop is not None)}{task.chunks} chunks" if number == 0 else ""
+            title = "loop, beside the last" if follows and number == 0 else title
             rows.append((f"{title:>24}  {_describe(kernel, call)}", own))
     words[0] = len(words)
     return Encoded(words, checks, rows, code)
