@@ -1,0 +1,120 @@
+"""Parameters that cannot learn, or that start badly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rushlight.core import Tensor
+from rushlight.core.capture import capture
+from rushlight.diagnose.checks.case import Case
+from rushlight.diagnose.data import tensors_in, trainable
+from rushlight.diagnose.findings import Finding, few, finding
+from rushlight.diagnose.layers import steps_behind
+from rushlight.diagnose.missing import MissingGradients
+from rushlight.diagnose.untouched import untouched
+from rushlight.nn import Parameter
+
+
+def _held(case: Case) -> list[Tensor]:
+    return [each for group in getattr(case.optimizer, "param_groups", ()) for each in group["params"]]
+
+
+def nothing_to_train(case: Case) -> Iterator[Finding]:
+    own = list(case.model.parameters())
+    held = _held(case)
+    if own and held and {*map(id, own)}.isdisjoint(map(id, held)):
+        evidence = f"None of the optimizer's {len(held)} parameters is one of the model's {len(own)}."
+        yield finding("foreign_optimizer", "optimizer", evidence)
+    elif not any(each.requires_grad for each in held or own):
+        owner = "the optimizer's" if any(each.requires_grad for each in own) else "the model's"
+        yield finding("frozen", "model", f"None of {owner} {len(held or own)} parameters requires a gradient.")
+
+
+def _without_gradient(names: list[str], total: int) -> Finding:
+    evidence = f"No gradient leads from the loss to {len(names)} of the {total} trainable parameters: {few(names)}."
+    return finding("no_gradient", names[-1].rpartition(".")[0] or names[-1], evidence)
+
+
+def _unregistered(descriptions: list[str]) -> Finding:
+    evidence = f"The model uses parameters that parameters() does not list, so nothing trains or saves them: {few(descriptions)}."
+    return finding("unregistered_parameters", "model", evidence)
+
+
+def missing(case: Case) -> Iterator[Finding]:
+    found = case.kept("missing_gradients", MissingGradients.of(case.run, case.optimizer))
+
+    def names(*reasons: str) -> list[str]:
+        return [each.name for each in found.missing if each.reason in reasons]
+
+    if strays := names("unregistered"):
+        yield _unregistered(strays)
+    if cut_off := names("unused", "detached"):
+        yield _without_gradient(cut_off, found.total)
+    if left := names("not optimized"):
+        evidence = f"{len(left)} parameters get gradients, but the optimizer does not hold them: {few(left)}."
+        yield finding("missing_from_optimizer", left[0].rpartition(".")[0] or left[0], evidence)
+
+
+def missing_on_tape(case: Case) -> Iterator[Finding]:
+    """What `missing` finds without computing a value."""
+    reached: dict[int, Tensor] = {}
+
+    def walk(*inputs: Tensor) -> None:
+        for step in steps_behind(tensors_in(case.model(*inputs))):
+            owners = [edge.owner() for edge in step.edges if edge is not None and edge.owner]
+            reached.update({id(each): each for each in owners if isinstance(each, Parameter)})
+
+    if not case.has_graph:
+        return
+    with untouched(case.model, training=True):
+        capture(walk, case.first[:-1])
+    own = trainable(case.model)
+    if strays := reached.keys() - map(id, own.values()):
+        yield _unregistered([f"one of shape {tuple(each.shape)}" for key, each in reached.items() if key in strays])
+    if cut_off := [name for name, each in own.items() if id(each) not in reached]:
+        yield _without_gradient(cut_off, len(own))
+
+
+def _is_uniform(weight: np.ndarray) -> bool:
+    """Whether all the units have the same weights."""
+    return len(weight) > 1 and bool(np.abs(weight - weight[0]).max() <= 1e-5 * np.abs(weight).max())
+
+
+def _identical(names: list[str], afterwards: str = "") -> Finding:
+    return finding("identical_units", names[0], f"All units have the same weights in {few(names)}{afterwards}.")
+
+
+def _uniform_weights(case: Case) -> dict[str, np.ndarray]:
+    own = trainable(case.model)
+    weights = {name: own[name].detach().numpy() for name in case.fan_in if name in own}
+    return {name: weight for name, weight in weights.items() if _is_uniform(weight)}
+
+
+def constant_weights(case: Case) -> Iterator[Finding]:
+    """Zeros are right at the end of a branch, and any constant is harmless in the last layer."""
+    uniform, hidden = _uniform_weights(case), list(case.fan_in)[:-1]
+    if names := [name for name in hidden if name in uniform and (uniform[name].any() or len(uniform) > len(hidden))]:
+        yield _identical(names)
+
+
+def lasting_symmetry(case: Case) -> Iterator[Finding]:
+    if case.blocked or case.found("identical_units") or not (uniform := _uniform_weights(case)):
+        return
+    after = case.reference.weights
+    if names := [name for name in list(case.fan_in)[:-1] if name in uniform and name in after and _is_uniform(after[name])]:
+        yield _identical(names, f", and still do after {case.reference.steps} steps")
+
+
+def blocked_gradient(case: Case) -> Iterator[Finding]:
+    """Zero gradients are normal on the first step, below a layer that starts at zero."""
+    own = trainable(case.model)
+    zero = [each.name for each in case.scales.parameters if each.gradient == 0]
+    if case.blocked or not zero:
+        return
+    idle = case.rehearsal.idle.intersection(zero)
+    alive = {name.rpartition(".")[0] for name in own if name not in idle}
+    if names := [name for name in zero if name.rpartition(".")[0] not in alive and own[name].ndim > 1]:
+        evidence = f"The gradient of {few(names)} is exactly zero, at first and after {case.rehearsal.steps} steps."
+        yield finding("blocked_gradient", names[-1], evidence)

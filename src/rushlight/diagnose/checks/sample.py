@@ -1,0 +1,126 @@
+"""The examples that the rules look at."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from rushlight.core import Tensor, no_grad
+from rushlight.data import DataLoader, SequentialSampler, TensorDataset
+from rushlight.diagnose.data import Batch, batches, mapped, tensors_in
+from rushlight.diagnose.replay import NotApplicable
+from rushlight.diagnose.untouched import untouched
+from rushlight.nn import Module
+from rushlight.train.objective import Transform, pipeline
+from rushlight.train.sources import Data, is_arrays
+
+MOST_BATCHES = 512
+VALUES_PER_EXAMPLE = 4096  # larger examples count as several against a sample's size
+
+
+def keeps_order(data: Data) -> bool:
+    """Whether the data are a plain loader that does not shuffle."""
+    if type(data) is not DataLoader:
+        return False
+    return isinstance(data.sampler, SequentialSampler) and data.batch_size is not None
+
+
+def _padded(parts: list[np.ndarray]) -> np.ndarray:
+    shape = np.max([part.shape for part in parts], 0)
+    return np.concatenate([np.pad(part, [(0, 0), *[(0, gap) for gap in (shape - part.shape)[1:]]]) for part in parts])
+
+
+class Sample:
+    """Random batches of one split. `batches` are as the model gets them, and `plain` are from before `augment`."""
+
+    def __init__(
+        self, data: Data, role: str, model: Module, examples: int, augment: Transform | None, bptt: int | None
+    ) -> None:
+        self.data = data
+        if keeps_order(data):  # its first batches may all be of one class
+            data = DataLoader(data.dataset, data.batch_size, True, collate_fn=data.collate_fn)
+        count: int | None = MOST_BATCHES
+        if not hasattr(data, "__next__"):
+            first = tensors_in(batches(data, model, role=role))
+            weight = max(sum(each.numel() for each in first) // VALUES_PER_EXAMPLE, *_lengths(first), 1)
+            count = min(max(-(-examples // weight), 2), MOST_BATCHES)
+        self.plain = batches(data, model, count, role=role)
+        self.complete = len(self.plain) != count
+        if len(self.plain[0]) < 2:
+            raise TypeError(f"A batch of {role} must be (*inputs, target), but has one field.")
+        if bptt is not None:
+            self.plain = [mapped(lambda field: field[:, :bptt].clone(), batch) for batch in self.plain]
+        self.augment, self.training = augment, role == "train"
+
+    @cached_property
+    def batches(self) -> list[Batch]:
+        return [self.prepared(batch) for batch in self.plain]
+
+    def prepared(self, batch: Batch) -> Batch:
+        if self.augment is None:
+            return batch
+        with untouched(transform := pipeline(self.augment), training=self.training), no_grad():
+            first, target = transform(batch[0].clone(), batch[-1])
+        return first, *batch[1:-1], target
+
+    @cached_property
+    def by_shape(self) -> list[list[Batch]]:
+        """Batches of equal shapes, which share a plan. The largest group is first."""
+        groups: dict[object, list[Batch]] = defaultdict(list)
+        for batch in self.batches:
+            groups[tuple(each.shape for each in tensors_in(batch))].append(batch)
+        return sorted(groups.values(), key=len, reverse=True)
+
+    def regular(self, shapes: int) -> list[Batch]:
+        """The batches that have one of the commonest shapes, but for a short last one."""
+        size = max(_lengths(tensors_in(self.by_shape[0][0])), default=0)
+        full = [group for group in self.by_shape if 2 * max(_lengths(tensors_in(group[0])), default=0) > size]
+        return list(chain(*(full if len(full) > 2 else self.by_shape[:1])[:shapes]))
+
+    @cached_property
+    def whole(self) -> list[np.ndarray] | None:
+        """Every example in its own order, if the data are arrays in memory."""
+        data = self.data.dataset if type(self.data) is DataLoader else self.data
+        data = data.tensors if type(data) is TensorDataset else data
+        if not isinstance(data, tuple | list) or not is_arrays(data):
+            return None
+        return [field.detach().numpy() if isinstance(field, Tensor) else field for field in data]
+
+    def fields(self, given: list[Batch]) -> list[np.ndarray]:
+        """Each input and then the target, as arrays with a row for each example. Shorter rows get zeros."""
+        columns = []
+        for batch in given:
+            if not isinstance(batch[-1], Tensor) or not (inputs := tensors_in(batch[:-1])):
+                raise NotApplicable("The inputs and the target are not all tensors.")
+            arrays = [each.detach().numpy() for each in (*inputs, batch[-1]) if each.ndim]
+            count, target = len(arrays[0]), arrays[-1]
+            if arrays[0].ndim > 1 and len(target) == count * arrays[0].shape[1] > count:
+                target = target.reshape(count, -1, *target.shape[1:])
+            if len(target) != count or (target.ndim > 1 and _runs_down_columns(arrays[0], target)):
+                raise NotApplicable("The examples do not lie along the first axis.")
+            columns.append([*[each for each in arrays[:-1] if len(each) == count], target])
+        return [_padded(list(parts)) for parts in zip(*columns)]
+
+    @cached_property
+    def arrays(self) -> list[np.ndarray]:
+        return self.fields(self.plain)
+
+    @property
+    def inputs(self) -> list[np.ndarray]:
+        return self.arrays[:-1]
+
+    @property
+    def targets(self) -> np.ndarray:
+        return self.arrays[-1]
+
+
+def _lengths(tensors: list[Tensor]) -> list[int]:
+    return [len(each) for each in tensors[:1] if each.ndim]
+
+
+def _runs_down_columns(given: np.ndarray, target: np.ndarray) -> bool:
+    """Whether these are sequences with time first, whose targets are their next steps."""
+    return given.shape == target.shape and len(given) > 2 and np.array_equal(given[1:], target[:-1]) and np.ptp(given) > 0
