@@ -49,6 +49,7 @@ def test_a_moved_run_needs_neither_its_data_nor_its_working_directory(tmp_path, 
         "history.jsonl",
         "model.safetensors",
         "test.safetensors",
+        "excerpts.safetensors",
         "looks.json",
     }
 

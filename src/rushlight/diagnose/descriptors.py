@@ -99,7 +99,9 @@ def column_features(
 ) -> Iterator[Feature]:
     """With `every_value`, each pixel or reading is a feature too, beside the statistics of its image or signal."""
     if holds_text(column):
-        yield from _of_tokens(name, [_TOKEN.findall(str(text or "")) for text in column])
+        texts = [str(text or "") for text in column]
+        words = [_TOKEN.findall(text) for text in texts]
+        yield from _of_tokens(name, words if sum(map(len, words)) > 2 * len(words) else texts)  # single words by letter
     elif holds_words(column):
         yield category(name, column)
     elif holds_tokens(column):

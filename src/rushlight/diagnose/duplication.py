@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Duplicates(Measurement):
     conflicting: int
     repeated_within: float
     distinct: float
-    pairs: list[Pair]
+    pairs: list[tuple[Any, Any, float]]
 
     @property
     def share(self) -> float:
@@ -59,7 +59,7 @@ class Duplicates(Measurement):
         )
 
     def table(self) -> Table:
-        return ("row", "row in training", "distance"), self.pairs[:MOST_BARS]
+        return ("example", "its twin in training", "distance"), self.pairs[:MOST_BARS]
 
     def draw(self, axes: Axes) -> None:
         counts = {"exact copy": self.exact, "near copy": self.near, "new": self.examples - self.exact - self.near}

@@ -14,7 +14,7 @@ from rushlight.diagnose.data import batches
 from rushlight.diagnose.untouched import untouched
 from rushlight.nn import Module
 from rushlight.optim import Optimizer
-from rushlight.train import fit
+from rushlight.train import alone, fit
 from rushlight.train.metrics import Loss
 from rushlight.train.sources import Data, is_arrays
 
@@ -65,6 +65,6 @@ def trained_afresh(
                 "build returned parameters that it had returned before. It must make a new model each time."
             )
         used[:] = map(weakref.ref, learnt)
-        with untouched(model, loss, options.get("augment")):
+        with untouched(model, loss, options.get("augment")), alone():
             fit(model, loss, data, optimizer=make_optimizer and make_optimizer(learnt), **options)
             yield model

@@ -24,6 +24,7 @@ EXCERPTS_FILE = "excerpts.safetensors"
 CODE_FILE = "model.py"
 REPORT_FILE = "report.html"
 LOOKS_FILE = "looks.json"
+TENSORBOARD_FOLDER = "tensorboard"
 LOCK_FILE = ".lock"
 
 Description = dict[str, Any]
@@ -119,7 +120,7 @@ class RunFolder:
                 derived = EXCERPTS_FILE, REPORT_FILE
                 for name in (CHECKPOINT_FILE, HISTORY_FILE, WEIGHTS_FILE, TEST_FILE, *derived, *self._copied_code()):
                     (self.path / name).unlink(missing_ok=True)
-                for part in self.test_parts():
+                for part in (*self.test_parts(), *self.path.glob(f"{TENSORBOARD_FOLDER}/events.out.tfevents.*")):
                     part.unlink()
                 self._describe(description)
             yield

@@ -7,13 +7,15 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rushlight import nn
 from rushlight.core import no_grad
 from rushlight.core.generator import Generator, drawing_from
+from rushlight.data.errors import DataError
 from rushlight.tasks.folder import CODE_FILE, DESCRIPTION_FILE, WEIGHTS_FILE, Location, RunFolder
 from rushlight.tasks.identity import digest
 from rushlight.tasks.looks import record_look
@@ -25,6 +27,9 @@ from rushlight.tasks.scores import flattened
 from rushlight.tasks.stored import load_test_split
 from rushlight.tasks.supervised import Supervised
 from rushlight.tasks.task import Plain, Task
+
+if TYPE_CHECKING:
+    from rushlight.diagnose import Shift
 
 
 def built(task: Task, architecture: Plain, own: OwnModel | None) -> nn.Module:
@@ -48,18 +53,18 @@ class TrainedRun:
 
     def __init__(self, folder: RunFolder, trust_code: bool = False, own: OwnModel | None = None) -> None:
         """`own` is the code that the user named, which then runs in place of the folder's copy."""
-        self._folder = folder
+        self.folder = folder
         self.path = folder.path
         self.description = description = folder.finished()
         if (name := str(description.get("task"))) not in TASKS:
             raise TaskError(f"{folder.file} is for the task {name!r}, which this Rushlight lacks. Upgrade Rushlight.")
         kind = task_named(name)
         with folder.blamed(DESCRIPTION_FILE), drawing_from(Generator()):  # the caller's random stream is left alone
-            self._own = own or (self._code(trust_code) if description["code"] else None)
+            self.own = own or (self._code(trust_code) if description["code"] else None)
             self._options = {key: value for key, value in description["options"].items() if key not in READING_OPTIONS}
             self.task = kind(description["preparation"], Options.of(self._options))
-            self._recipe = kind.recipe_type(**description["recipe"])
-            network = built(self.task, description["architecture"], self._own)
+            self.recipe = kind.recipe_type(**description["recipe"])
+            self.network = network = built(self.task, description["architecture"], self.own)
             self.model = self.task.model(network).eval()
         with folder.blamed(WEIGHTS_FILE):
             network.load_state_dict(folder.arrays(WEIGHTS_FILE))
@@ -74,21 +79,21 @@ class TrainedRun:
 
         `NAME_interval` is a metric's 95% confidence interval, and `baseline_NAME` what a trivial answer scores.
         """
-        with self._using(data, reading, progress) as task:
-            examples = load_test_split(self._folder) if data is None else task.load(data, labelled=True)
+        with self.using(data, reading, progress) as task:
+            examples = load_test_split(self.folder) if data is None else task.load(data, labelled=True)
             if not len(examples):
                 raise TaskError(f"{examples.source} has no examples to score.")
             task.check(examples)
             say(f"scoring {examples.source}")
-            scores = flattened({"examples": task.count(examples), **task.score(self.model, examples, self._recipe)})
+            scores = flattened({"examples": task.count(examples), **task.score(self.model, examples, self.recipe)})
             with open(self.path / WEIGHTS_FILE, "rb") as file:
                 record_look(self.path, digest(examples), hashlib.file_digest(file, "sha256").hexdigest())
         return scores
 
     def predictions(self, data: Any, *, progress: bool = False, **reading: Any) -> dict[str, np.ndarray]:
         """The columns that `rushlight predict` writes, in the order of the input."""
-        with self._using(data, reading, progress) as task:
-            return task.predict(self.model, task.load(data, labelled=False), self._recipe)
+        with self.using(data, reading, progress) as task:
+            return task.predict(self.model, task.load(data, labelled=False), self.recipe)
 
     def predict(self, data: Any, *, progress: bool = False, **reading: Any) -> np.ndarray:
         """Labels as they were spelt, numbers in the target's units, or texts."""
@@ -101,6 +106,22 @@ class TrainedRun:
         columns = self.predictions(data, progress=progress, **reading)
         return np.stack([columns[f"probability_{label}"] for label in self.classes], 1)
 
+    def drift(self, data: Any, *, progress: bool = False, **reading: Any) -> Shift:
+        """How new data differ from the run's sample of its training data, in their targets too if they have them."""
+        from rushlight.diagnose import shift  # with much else that predicting can do without
+        from rushlight.tasks.as_rows import as_rows, independent
+        from rushlight.tasks.excerpts import load_excerpts
+
+        with self.using(data, reading, progress) as task:
+            train = load_excerpts(self.folder).train
+            try:
+                new = task.load(data, labelled=True)
+            except (DataError, TypeError):  # a fault of any other kind is met again
+                new = task.load(data, labelled=False)
+            if not len(new) or not len(new := independent(task, new)):
+                raise TaskError(f"{new.source} has no examples.")
+            return shift(as_rows(task, independent(task, train)), as_rows(task, new))
+
     def generate(self, prompt: str | None = None, *, seed: int | None = None, **settings: Any) -> str:
         """Text that continues or answers the prompt. `settings` are length, temperature, top_k, top_p and beam.
 
@@ -111,11 +132,19 @@ class TrainedRun:
         given = {**settings, "seed": seed}.items()
         settings = {name: checked(name, GENERATION[name][0], value) for name, value in given if value is not None}
         generator = Generator().manual_seed(settings.pop("seed", int.from_bytes(os.urandom(7))))
-        with self._using(None, {}, False) as task, drawing_from(generator):
+        with self.using(None, {}, False) as task, drawing_from(generator):
             return task.generate(self.model, prompt, **settings)
 
+    def export(self, path: Location) -> list[Path]:
+        """Write an ONNX model that takes raw values. Returns the files: seq2seq has a second, for the decoder."""
+        from rushlight.tasks.exporting import export_run  # only this needs the exporter
+
+        with self.using(None, {}, False) as task:
+            return export_run(task, self.model, Path(path))
+
     @contextmanager
-    def _using(self, data: Any, reading: Plain, progress: bool) -> Iterator[Task]:
+    def using(self, data: Any, reading: Plain, progress: bool) -> Iterator[Task]:
+        """The task, with the options for reading `data`, and a block that leaves the caller's random stream alone."""
         task, reading = self.task, Options.of(reading).given()
         for name in reading:
             if data is None or name not in READING_OPTIONS & task.honours:
@@ -126,7 +155,7 @@ class TrainedRun:
             speaking(progress),
             no_grad(),
             drawing_from(Generator()),
-            self._own.blamed() if self._own else nullcontext(),
+            self.own.blamed() if self.own else nullcontext(),
         ):
             yield task
 

@@ -77,7 +77,7 @@ class ForecastTask(Task):
                 f"{train.source}: {names[0]!r} is constant in the training split, so there is nothing to learn."
             )
         sample = train.take(slice(None, None, len(train) // 2000 + 1))
-        change = np.nanmean(np.abs(_future(sample) - _past(sample)[:, -1:])) / scaling["std"][0]
+        change = np.nanmean(np.abs(future_of(sample) - past_of(sample)[:, -1:])) / scaling["std"][0]
         layout = {**train.about, "channels": scaling["channels"]}
         return {"layout": layout, "scaling": scaling, "change": float(change) or 1.0}
 
@@ -112,7 +112,7 @@ class ForecastTask(Task):
 
     def batches(self, examples: Examples, recipe: Recipe, training: bool) -> Data:
         def targets(rows: np.ndarray) -> np.ndarray:
-            future = _future(examples, rows)
+            future = future_of(examples, rows)
             return ((future - self.mean) / self.std).astype(np.float32)
 
         return window_loader(examples, self.scaling, targets, recipe.batch_size, training)
@@ -137,7 +137,7 @@ class ForecastTask(Task):
         a_season_before = self.window - season + np.arange(self.horizon) % season
         sums = np.zeros((5, len(examples)))
         for rows, forecast in self._forecasts(model, examples):
-            past, future = _past(examples, rows), _future(examples, rows)
+            past, future = past_of(examples, rows), future_of(examples, rows)
             errors = [np.abs(guess - future) for guess in (forecast, past[:, -1:], past[:, a_season_before])]
             known = ~np.isnan(future)
             sums[:, rows] = np.where(known, [known, np.square(errors[0]), *errors], 0).sum(2)
@@ -162,13 +162,13 @@ class ForecastTask(Task):
         }
 
 
-def _past(examples: Examples, rows: slice = slice(None)) -> np.ndarray:
+def past_of(examples: Examples, rows: slice = slice(None)) -> np.ndarray:
     """The target's readings (windows, window), with gaps filled as the model has them."""
     values, starts, lengths = readings(examples)
     return filled(values[starts[rows, None] + np.arange(lengths[0]), :1])[..., 0]
 
 
-def _future(examples: Examples, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+def future_of(examples: Examples, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     """(windows, horizon), with NaN for a missing reading."""
     spans = examples.targets
     assert isinstance(spans, Spans)

@@ -14,10 +14,8 @@ from rushlight.tasks.scores import Estimate, Scores
 _WORDS = Tokeniser("words")
 
 
-def errors(
-    written: Sequence[str], references: Sequence[Sequence[str]], tokeniser: Tokeniser, units: np.ndarray | None = None
-) -> dict[str, Estimate]:
-    """The share of sequences that match no reference, and edits per token of the closest reference.
+def edits_from(written: Sequence[str], references: Sequence[Sequence[str]], tokeniser: Tokeniser) -> np.ndarray:
+    """Two rows: each sequence's edits from its closest reference, and that reference's number of tokens.
 
     Tokens are compared as text, so two that the vocabulary lacks do not count as equal.
     """
@@ -28,7 +26,14 @@ def errors(
         found = [(Levenshtein.distance(tokens, choice), len(choice)) for choice in map(tokeniser.split, choices)]
         return min(found, key=lambda each: (each[0], -each[1]))
 
-    edits, lengths = np.array(list(map(closest, written, references))).T
+    return np.array(list(map(closest, written, references))).T
+
+
+def errors(
+    written: Sequence[str], references: Sequence[Sequence[str]], tokeniser: Tokeniser, units: np.ndarray | None = None
+) -> dict[str, Estimate]:
+    """The share of sequences that match no reference, and edits per token of the closest reference."""
+    edits, lengths = edits_from(written, references, tokeniser)
     return {"sequence_error": scores.share(edits > 0, units), "token_error": scores.mean(edits, lengths, units)}
 
 
