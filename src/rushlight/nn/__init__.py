@@ -31,7 +31,7 @@ from rushlight.nn.modules.containers import ModuleDict, ModuleList, ParameterDic
 from rushlight.nn.modules.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from rushlight.nn.modules.distances import CosineSimilarity, PairwiseDistance
 from rushlight.nn.modules.dropout import Dropout, Dropout1d, Dropout2d
-from rushlight.nn.modules.linear import Bilinear, Embedding, Linear
+from rushlight.nn.modules.linear import Bilinear, Embedding, EmbeddingBag, Linear
 from rushlight.nn.modules.losses import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -50,6 +50,7 @@ from rushlight.nn.modules.losses import (
     TripletMarginLoss,
 )
 from rushlight.nn.modules.module import Module
+from rushlight.nn.modules.multihead import MultiheadAttention
 from rushlight.nn.modules.normalization import (
     BatchNorm1d,
     BatchNorm2d,
@@ -99,6 +100,13 @@ from rushlight.nn.modules.shaping import (
     ZeroPad1d,
     ZeroPad2d,
 )
+from rushlight.nn.modules.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from rushlight.nn.parameter import Buffer, Parameter
 
 __all__ = [
@@ -141,6 +149,7 @@ __all__ = [
     "Dropout1d",
     "Dropout2d",
     "Embedding",
+    "EmbeddingBag",
     "Flatten",
     "Fold",
     "GRUCell",
@@ -173,6 +182,7 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
     "PairwiseDistance",
@@ -202,6 +212,11 @@ __all__ = [
     "Softsign",
     "Tanh",
     "Threshold",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "TripletMarginLoss",
     "Unflatten",
     "Unfold",

@@ -47,6 +47,7 @@ from rushlight.nn.functional.activations import (
     tanh,
     threshold,
 )
+from rushlight.nn.functional.bags import embedding_bag
 from rushlight.nn.functional.classification import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -114,6 +115,7 @@ __all__ = [
     "elu",
     "elu_",
     "embedding",
+    "embedding_bag",
     "fold",
     "gaussian_nll_loss",
     "gelu",

@@ -25,6 +25,25 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     return result if bias is None else result + bias
 
 
+def future_mask(queries: int, keys: int) -> Tensor:
+    """True where a key comes after its query."""
+    return arange(keys) > arange(queries).unsqueeze(1)
+
+
+def attention_weights(
+    query: Tensor, key: Tensor, attn_mask: Tensor | None, is_causal: bool = False, scale: float | None = None
+) -> Tensor:
+    scores = query @ key.transpose(-2, -1) * (1 / sqrt(query.shape[-1]) if scale is None else scale)
+    if attn_mask is not None:
+        check_broadcasts(attn_mask._shape, scores._shape, "A mask")
+        if attn_mask.dtype is not bool_ and not attn_mask.dtype.is_floating_point:
+            raise RuntimeError(f"attn_mask must be boolean or floating-point, not {attn_mask.dtype}. Call .bool().")
+        scores = where(attn_mask, scores, -inf) if attn_mask.dtype is bool_ else scores + attn_mask.to(scores.dtype)
+    if is_causal:
+        scores = where(future_mask(query.shape[-2], key.shape[-2]), -inf, scores)
+    return scores.softmax(-1)
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -45,12 +64,4 @@ def scaled_dot_product_attention(
         raise ShapeError(f"attention expects shapes (..., L, E), (..., S, E) and (..., S, V) but got {shapes}.")
     if enable_gqa:
         key, value = (each.repeat_interleave(query.shape[-3] // each.shape[-3], -3) for each in (key, value))
-    scores = query @ key.transpose(-2, -1) * (1 / sqrt(query.shape[-1]) if scale is None else scale)
-    if attn_mask is not None:
-        check_broadcasts(attn_mask._shape, scores._shape, "A mask")
-        if attn_mask.dtype is not bool_ and not attn_mask.dtype.is_floating_point:
-            raise RuntimeError(f"attn_mask must be boolean or floating-point, not {attn_mask.dtype}. Call .bool().")
-        scores = where(attn_mask, scores, -inf) if attn_mask.dtype is bool_ else scores + attn_mask.to(scores.dtype)
-    if is_causal:
-        scores = where(arange(key.shape[-2]) <= arange(query.shape[-2]).unsqueeze(1), scores, -inf)
-    return dropout(scores.softmax(-1), dropout_p) @ value
+    return dropout(attention_weights(query, key, attn_mask, is_causal, scale), dropout_p) @ value

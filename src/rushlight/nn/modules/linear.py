@@ -9,6 +9,7 @@ from rushlight.core import Tensor, no_grad, zeros
 from rushlight.graph.dtypes import DType
 from rushlight.graph.node import Shape
 from rushlight.nn import functional, init
+from rushlight.nn.functional.bags import check_mode
 from rushlight.nn.functional.embeddings import checked_padding_index, refuse_embedding_options
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
@@ -81,9 +82,7 @@ class Bilinear(Weighted):
         return functional.bilinear(input1, input2, self.weight, self.bias)
 
 
-class Embedding(Module):
-    """A table of vectors, looked up by index. Row `padding_idx` starts at zero and gets no gradient."""
-
+class _Table(Module):
     def __init__(
         self,
         num_embeddings: int,
@@ -113,10 +112,10 @@ class Embedding(Module):
 
     @classmethod
     def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **options: Any) -> Self:
-        """A layer over the given table. Further arguments are the constructor's, from `padding_idx` on."""
+        """A layer over the given table. Further arguments are the constructor's, from the third on."""
         if embeddings.dim() != 2:
             raise ValueError(f"A table of embeddings has 2 dimensions, but got shape {tuple(embeddings.shape)}.")
-        return cls(*embeddings.shape, *args, **{"_weight": embeddings, "_freeze": freeze, **options})
+        return cls(*embeddings.shape, *args, **{"_weight": embeddings, **options}).requires_grad_(not freeze)
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)
@@ -124,9 +123,53 @@ class Embedding(Module):
             with no_grad():
                 self.weight[self.padding_idx].zero_()
 
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type)
-
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+
+
+class Embedding(_Table):
+    """A table of vectors, looked up by index. Row `padding_idx` starts at zero and gets no gradient."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type)
+
+
+class EmbeddingBag(_Table):
+    """The "sum", "mean" or "max" of the vectors in each bag of indices; see `functional.embedding_bag`."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        check_mode(mode)
+        settings = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+        super().__init__(num_embeddings, embedding_dim, *settings, _weight, device=device, dtype=dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        return functional.embedding_bag(
+            input,
+            self.weight,
+            offsets,
+            self.max_norm,
+            self.norm_type,
+            mode=self.mode,
+            per_sample_weights=per_sample_weights,
+            include_last_offset=self.include_last_offset,
+            padding_idx=self.padding_idx,
+        )
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, mode={self.mode!r}"
