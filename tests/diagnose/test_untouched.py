@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -36,6 +37,7 @@ def in_mid_training():
     def forward(self, x):
         self.calls += 1
         self.seen.append(len(x))
+        self.sizes[len(x)] += 1
         if self.fails:
             self.body(x)
             raise KeyError("from forward")
@@ -45,7 +47,7 @@ def in_mid_training():
     body = nn.Sequential()
     for name, layer in (layers | {"out": nn.Linear(8, 3)}).items():
         body.add_module(name, layer)
-    model = Net(forward, body=body, calls=0, seen=[], fails=False)
+    model = Net(forward, body=body, calls=0, seen=[], sizes=Counter(), fails=False)
     optimizer = optim.Adam(model.parameters())
     x, y = classes()
     F.cross_entropy(model(x), y).backward()
@@ -60,7 +62,7 @@ def in_mid_training():
 def state(model, loader, optimizer):
     modules = [(module.training, len(module._hooks)) for module in model.modules()]
     grads = [(each.grad, each.requires_grad, each.dtype) for each in model.parameters()]
-    own = [model.calls, model.seen, loader.dataset.tensors, rushlight.get_default_dtype()]
+    own = [model.calls, model.seen, model.sizes, loader.dataset.tensors, rushlight.get_default_dtype()]
     return bits([model.state_dict(), optimizer.state_dict(), modules, grads, own, random_state([loader.generator])])
 
 

@@ -143,4 +143,4 @@ def batch_leakage(model: Module, example: Any, *, batch_dim: int = 0) -> BatchLe
     call, child = _blame(runs, group)
     place = code_of(call.module, call.name) + (f", before {code_of(child.module, child.name)}" if child else "")
     strength = float((changes.max() or np.minimum(*response.moves).max()) / np.max(response.moves))
-    return BatchLeakage(True, call.name, child and child.name, place, strength, tuple(changes.tolist()))
+    return BatchLeakage(True, call.name, child.name if child else None, place, strength, tuple(changes.tolist()))

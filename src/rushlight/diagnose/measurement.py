@@ -46,7 +46,7 @@ def cell(value: Any) -> str:
     if isinstance(value, int | np.integer):
         return f"{value:,}"
     if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if 999.5 <= abs(value) < 1e6 else f"{value:.3g}"
+        return f"{value:,.0f}" if 999.5 <= abs(float(value)) < 1e6 else f"{value:.3g}"
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(value))
 
 

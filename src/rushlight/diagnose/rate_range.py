@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rushlight.data.arguments import positive_number
+from rushlight.data.arguments import positive_number, whole_number
 from rushlight.diagnose.measurement import Measurement, cell
 from rushlight.diagnose.trial import trial
 from rushlight.nn import Module
@@ -19,18 +20,19 @@ from rushlight.train.sources import Data
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-WINDOW = 5  # steps in the running median
+WINDOW = 3  # steps in the running median
 DIVERGED = 3  # how far the loss may rise above its start, in units of that start or of its fall
+FALL = 0.005  # the least share of the first loss that counts as learning
 MARGIN = 10  # the loss is lowest just before training breaks down, so a usable rate lies well below that
 
 
 @dataclass(frozen=True)
 class LearningRateRange(Measurement):
     rates: tuple[float, ...]  # of the parameter group with the highest
-    losses: tuple[float, ...]  # before the step at each rate
+    losses: tuple[float, ...]  # of one fixed batch, after the step at each rate
     smoothed: tuple[float, ...]
     current: float
-    best: float | None  # where the smoothed loss is lowest; None if it never fell by more than its noise
+    best: float | None  # where the smoothed loss is lowest; None if it never fell
     suggested: float | None
     diverges_at: float | None
 
@@ -45,7 +47,7 @@ class LearningRateRange(Measurement):
 
     def draw(self, axes: Axes) -> None:
         axes.plot(self.rates, self.losses, ".", color="C0", alpha=0.4)
-        axes.plot(self.rates, self.smoothed, color="C0", label="running median")
+        axes.plot(self.rates, self.smoothed, color="C0", label="smoothed")
         for rate, label, color in ((self.suggested, "suggested", "C2"), (self.current, "current", "C1")):
             if rate:
                 axes.axvline(rate, color=color, linestyle="--", label=label)
@@ -61,11 +63,8 @@ def _running_median(losses: list[float]) -> np.ndarray:
     return np.array([np.median(values[max(at - WINDOW // 2, 0) : at + WINDOW // 2 + 1]) for at in range(len(values))])
 
 
-def _has_diverged(losses: list[float]) -> bool:
-    if not math.isfinite(losses[-1]):
-        return True
-    start = float(np.median(losses[:WINDOW]))
-    return min(losses[-2:]) > start + DIVERGED * max(abs(start), start - min(losses))  # twice, so not one odd batch
+def _has_diverged(start: float, losses: list[float]) -> bool:
+    return not losses[-1] <= start + DIVERGED * max(abs(start), start - min(losses))  # also true of NaN
 
 
 def learning_rate_range(
@@ -81,30 +80,28 @@ def learning_rate_range(
 ) -> LearningRateRange:
     """Take one step at each of `steps` rates from `low` to `high`, or until the loss diverges, and undo them.
 
-    Parameter groups keep the ratios between their rates.
+    The loss is read on one batch that the steps leave out, if there are others: each step's own would vary more from
+    batch to batch than with the rate. Parameter groups keep the ratios between their rates.
     """
     if positive_number("low", low) >= positive_number("high", high):
         raise ValueError(f"low must be below high, but they are {low} and {high}.")
-    if steps < 2 * WINDOW:
-        raise ValueError(f"A range test needs at least {2 * WINDOW} steps, not {steps}.")
-    rates = np.geomspace(low, high, steps).tolist()
+    rates = np.geomspace(low, high, whole_number("steps", steps)).tolist()
     losses: list[float] = []
-    with trial(model, loss, data, optimizer, steps, batch_size) as rehearsal:
+    with trial(model, loss, data, optimizer, steps + 1, batch_size) as rehearsal:
         groups = rehearsal.optimizer.param_groups
         own = [float(group["lr"]) for group in groups]
-        current = max(own)
-        for rate, batch in zip(rates, rehearsal.batches):
+        current, held = max(own), rehearsal.batches[0]
+        start = rehearsal.probe(held)
+        for rate, batch in zip(rates, cycle([each for each in rehearsal.batches if each is not held] or [held])):
             for group, given in zip(groups, own):
                 group["lr"] = rate * (given / current if current else 1)  # a warm-up may start at 0
-            losses.append(rehearsal.step(batch)[0])
-            if diverged := _has_diverged(losses):
+            rehearsal.step(batch)
+            losses.append(rehearsal.probe(held))
+            if diverged := _has_diverged(start, losses):
                 break
     smoothed = _running_median(losses)
-    lowest, first = int(smoothed.argmin()), losses[: 2 * WINDOW]
-    with np.errstate(invalid="ignore"):
-        noise = np.median(np.abs(np.diff(first))) if len(first) > 1 else 0
-        fell = np.median(first[:WINDOW]) - smoothed[lowest] > 2 * noise
-    best = rates[lowest] if fell else None
+    lowest = int(smoothed.argmin())
+    best = rates[lowest] if smoothed[lowest] < start - FALL * abs(start) else None
     return LearningRateRange(
         rates=tuple(rates[: len(losses)]),
         losses=tuple(losses),
@@ -112,5 +109,5 @@ def learning_rate_range(
         current=current,
         best=best,
         suggested=best and best / MARGIN,
-        diverges_at=rates[max(len(losses) - 3, 0)] if diverged else None,  # the step before the two high losses
+        diverges_at=rates[len(losses) - 1] if diverged else None,
     )

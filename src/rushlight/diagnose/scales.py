@@ -121,8 +121,9 @@ class LayerScales(Measurement):
         return columns, [(layer.name, layer.kind, *astuple(layer)[3:]) for layer in self.layers]
 
     def draw(self, axes: Axes) -> None:
-        series = {"output": [each.rms for each in self.layers], "gradient": [each.gradient for each in self.layers]}
-        by_name(axes, [layer.name for layer in self.layers], series, "root mean square", log=True)
+        names, outputs = [each.name for each in self.layers], [each.rms for each in self.layers]
+        gradients = [each.gradient for each in self.layers]
+        by_name(axes, names, {"output": outputs, "gradient": gradients}, "root mean square", log=True)
 
 
 def layer_scales(

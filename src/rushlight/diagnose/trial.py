@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle, islice
@@ -25,6 +26,16 @@ def full_batches(data: Data, model: Module, count: int, batch_size: int | None) 
     return found[:-1] if examples_in(found[-1]) < examples_in(found[0]) else found
 
 
+@contextmanager
+def _nan_passed() -> Iterator[None]:
+    """End the block quietly if its loss refuses a NaN: a rehearsal that diverges is a result."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_refused_nan(error):
+            raise
+
+
 class Trial:
     def __init__(self, model: Module, loss: Loss, given: list[Batch], optimizer: Optimizer | None) -> None:
         self.modules = ModuleList([model, *([loss] if isinstance(loss, Module) else [])])
@@ -43,7 +54,7 @@ class Trial:
         """Learn from one batch. Returns its loss, and the norm of its gradient before any clipping."""
         self.optimizer.zero_grad()
         self.modules.zero_grad()
-        try:
+        with _nan_passed():
             loss = self.loss_of(batch)
             loss.backward()
             norm = get_total_norm([each.grad for each in self.parameters if each.grad is not None])
@@ -51,10 +62,13 @@ class Trial:
                 clip_grads_with_norm_(self.parameters, max_norm, norm)
             self.optimizer.step()
             return float(loss.item()), float(norm.item())
-        except RuntimeError as error:
-            if not is_refused_nan(error):
-                raise
-            return float("nan"), float("nan")
+        return math.nan, math.nan
+
+    def probe(self, batch: Batch) -> float:
+        """A batch's loss, without learning from it, and with the same dropout every time."""
+        with _nan_passed(), untouched(self.modules, seed=0):
+            return float(self.loss_of(batch).item())
+        return math.nan
 
 
 @contextmanager

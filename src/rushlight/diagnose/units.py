@@ -30,7 +30,7 @@ def _sampled(values: np.ndarray, axis: int) -> np.ndarray:
     moved = np.moveaxis(values, axis, 0)
     count = moved[0].size
     chosen = np.random.default_rng(0).choice(count, min(count, COMPARED), replace=False)
-    return moved[:, *np.unravel_index(chosen, moved.shape[1:])].astype(np.float64)
+    return np.moveaxis(moved, 0, -1)[np.unravel_index(chosen, moved.shape[1:])].T.astype(np.float64)
 
 
 def _copies(rows: np.ndarray) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import random
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -37,18 +38,24 @@ def _keep_tensor(tensor: Tensor) -> Restore:
     return restore
 
 
-def _refill(container: Any, items: Any) -> None:
+def _contents(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _refill(container: Any, contents: list[Any]) -> None:
+    now = _contents(container)
+    if len(now) == len(contents) and all(map(operator.is_, now, contents)):
+        return
+    container.clear()
     if isinstance(container, dict):
-        container.clear()
-        container.update(items)
-    elif len(container) != len(items) or any(now is not then for now, then in zip(container, items)):
-        container.clear()
-        (container.update if isinstance(container, set) else container.extend)(items)
+        container.update(dict(zip(contents, contents[len(contents) // 2 :])))
+    else:
+        (container.update if isinstance(container, set) else container.extend)(contents)
 
 
 def _refill_attributes(owner: object, attributes: dict[str, Any]) -> None:
     revision = vars(owner).get("_revision")
-    _refill(vars(owner), attributes)
+    _refill(vars(owner), _contents(attributes))
     if revision != attributes.get("_revision"):  # a count that went back could make an outdated trace look current
         vars(owner)["_revision"] = (revision or 0) + 1
 
@@ -72,10 +79,10 @@ def _keep(roots: tuple[object, ...]) -> tuple[list[Restore], list[Any]]:
             restores.append(partial(_refill_attributes, value, dict(vars(value))))
             stack += vars(value).values()
         elif isinstance(value, dict):
-            restores.append(partial(_refill, value, list(value.items())))
+            restores.append(partial(_refill, value, _contents(value)))
             stack += value.values()
         elif isinstance(value, list | set | deque):
-            restores.append(partial(_refill, value, list(value)))
+            restores.append(partial(_refill, value, _contents(value)))
             stack += value
         elif isinstance(value, tuple):
             stack += tuple.__iter__(value)
