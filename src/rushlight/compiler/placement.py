@@ -17,6 +17,7 @@ from rushlight.graph.affine import Strides, dense, identity, locate
 
 # A plan runs against a table of addresses: these slots, then its inputs, then outputs that have memory of their own.
 NOWHERE, ARENA, SCRATCH, ERRORS, FIRST_INPUT = range(5)
+SCRATCH_GAP = 8192  # between threads: a core fetches ahead, past the end of its own space
 
 
 class Place(NamedTuple):
@@ -179,7 +180,7 @@ def place(
         if sizes:
             local, size = lay_out(_lifetimes(task, sizes))
             offsets |= local
-            scratch_bytes = max(scratch_bytes, size)
+            scratch_bytes = max(scratch_bytes, size + SCRATCH_GAP)
     for buffer, offset in offsets.items():
         places[buffer] = places[buffer]._replace(offset=offset)
     places |= {term: _window_place(window, places) for term, window in windows.items()}

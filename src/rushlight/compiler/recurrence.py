@@ -213,7 +213,12 @@ class _Lowering:
             room = list(shape)
             if len(order) > 1 and shape[order[-1] + 1] * value.dtype.itemsize % SAME_SET_BYTES == 0:
                 room[order[-1] + 1] += ALIGNMENT // value.dtype.itemsize
-            return Term(RESULT, (), None, shape, value.dtype, dense(tuple(room), (0, *[axis + 1 for axis in order])))
+            whole = [0, *[axis + 1 for axis in order]]
+            # Each row's steps lie together, so that no core fetches ahead into another's rows. Where rows finish
+            # early, the ones that are left matter more.
+            if len(order) > 1 and order[0] == 0 and self.lengths is None:
+                whole[:2], room[0] = (1, 0), slots | 1
+            return Term(RESULT, (), None, shape, value.dtype, dense(tuple(room), tuple(whole)))
 
         # A state whose history nobody needs alternates between two slots.
         carries = []

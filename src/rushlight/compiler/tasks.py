@@ -17,7 +17,7 @@ from rushlight.graph.affine import Index
 from rushlight.graph.node import Shape
 
 CHUNK_CYCLES = 3000  # less work than this is not worth a chunk of its own
-PARALLEL_CYCLES = 8000  # nor is less than this worth a second thread
+PARALLEL_CYCLES = 12_000  # nor is less than this worth a second thread
 ENOUGH_CHUNKS = 32
 NEGLIGIBLE, MAIN = 0.005, 0.1  # shares of a task, from which a kernel has a say in its grain
 RELOAD_BYTES_PER_CYCLE = 0.5

@@ -98,6 +98,11 @@ def _thread(pool: Pointer, number: Value) -> Pointer:
     return pool + (number * THREAD_LENGTH + FIRST_THREAD)
 
 
+def _has_parts(thread: Pointer) -> Value:
+    word = (thread + QUEUE).atomic_load()
+    return (word & 0xFFFFFFFF) < (word >> 32)
+
+
 def _drain(target: Target) -> Function:
     """Run parts until every queue is empty, and add how many to the third argument."""
     k = Function("drain", 3)
@@ -155,13 +160,15 @@ def _denormals_flushed(k: Function, target: Target) -> Iterator[None]:
 def _share(k: Function, target: Target, pool: Pointer, task: Pointer, table: Pointer) -> None:
     threads, parts = pool[THREADS], task[PARTS]
     pool[TASK], pool[TABLE], pool[DONE] = task.address(), table.address(), 0
-    with k.loop(threads) as number:
+    with k.loop(threads) as turn:
+        number = threads - 1 - turn  # the workers have furthest to hear of it
         first, end = ((each * parts + threads - 1) / threads for each in (number, number + 1))
         (_thread(pool, number) + QUEUE).atomic("xchg", (end << 32) | first)
-    with k.loop(threads.at_most(parts), start=1) as number:
+    with k.loop(threads, start=1) as number:
         worker = _thread(pool, number)
         with (
             k.when((worker + SLEEPING).atomic_load().differs(0)),
+            k.when(_has_parts(worker)),
             k.when((worker + SLEEPING).atomic("xchg", 0).differs(0)),
         ):
             k.invoke(pool[RELEASE].pointer().name, [worker[LOCK]])
@@ -204,7 +211,12 @@ def _work(target: Target) -> Function:
     own, spins = _thread(pool, thread), k.variable(0)
     with _denormals_flushed(k, target), k.repeat() as keep_going:
         keep_going((pool + STOP).atomic_load().equals(0))
-        spins.value = (spins.value + 1).unless(_drained(k, pool, thread) > 0, 0)
+        spins.value = spins.value + 1
+        # Only its own queue calls it to work. Watching the others too, it would often take a part that has just been
+        # put there, whose data are in another core's cache.
+        with k.when(_has_parts(own)):
+            _drained(k, pool, thread)
+            spins.value = k.literal(0)
         _relax(k, target, pool, spins.value)
         with k.when(spins.value > SPINS_BEFORE_SLEEP):
             (own + SLEEPING).atomic("xchg", 1)
