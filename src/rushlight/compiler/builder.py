@@ -34,6 +34,7 @@ from rushlight.graph.node import Number, Shape, broadcast
 Order = tuple[int, ...]
 RECOMPUTE_COST = 8  # operations that cost less than a trip through memory
 MOST_GROWTH = 8  # of a prepared value over what it is made from; Winograd's weights grow four times
+FRAME_FROM = 2**12  # elements; for fewer, one call that fills everything is quicker than one for each side
 TRANSPOSE_FROM = 1024  # elements; a smaller tensor in the wrong layout is simply read with gaps
 
 
@@ -198,16 +199,16 @@ class Builder:
         pieces = Piece(identity(shape)), Piece(views.SLICE.index(shape, region))
         return self.assemble(shape, [self.constant(0, term.dtype, shape), term], pieces, order, staged)
 
-    def frame(self, term: Term, shape: Shape, region: views.Region, order: Order, staged: bool = False) -> Term:
-        """`pad` for a region without gaps, which writes zeros only round it, and so nothing twice."""
-        args, regions = [term], [region]
+    def frame(self, term: Term, around: Term, region: views.Region, order: Order, staged: bool = False) -> Term:
+        """`term` at a `region` without gaps, and `around` elsewhere. Unlike `pad`, it writes nothing twice."""
+        shape, sides = around.shape, []
         for axis, ((first, _, _), count) in enumerate(zip(region, term.shape)):
             for start, size in (0, first), (first + count, shape[axis] - first - count):
                 if size:
-                    regions.append((*region[:axis], (start, 1, size), *[(0, 1, each) for each in shape[axis + 1 :]]))
-                    args.append(self.constant(0, term.dtype, views.SLICE.shape(shape, regions[-1])))
-        pieces = [Piece(views.SLICE.index(shape, each), overlaps=False) for each in regions]
-        return self.assemble(shape, args[::-1], pieces[::-1], order, staged)
+                    sides.append((*region[:axis], (start, 1, size), *[(0, 1, each) for each in shape[axis + 1 :]]))
+        args = [*[self.apply_view(around, views.SLICE, side) for side in sides], term]
+        pieces = [Piece(views.SLICE.index(shape, each), overlaps=False) for each in (*sides, region)]
+        return self.assemble(shape, args, pieces, order, staged)
 
     def native(self, args: Sequence[Term], native: Native, shape: Shape, order: Order, staged: bool = False) -> Term:
         """A back end's kernel. Its arguments are read from memory, with the strides that they have now."""

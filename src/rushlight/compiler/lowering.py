@@ -8,7 +8,7 @@ from functools import partial
 from math import prod
 from typing import Any
 
-from rushlight.compiler.builder import Builder, is_constant, natural_order
+from rushlight.compiler.builder import FRAME_FROM, Builder, is_constant, natural_order
 from rushlight.compiler.recurrence import lower_scan
 from rushlight.compiler.terms import (
     ADD,
@@ -142,6 +142,10 @@ def _overwrite(builder: Builder, args: Sequence[Term], region: Any) -> Term:
         return value
     if not any(base.strides):
         order = _region_order(base.shape, index, value)
+        gapless = value.size >= FRAME_FROM and all(step == 1 and count is not None for _, step, count in region)
+        # Zeros stay one piece, by which the gradients of other slices are joined to it.
+        if gapless and value.shape[order[-1]] == base.shape[order[-1]] and not is_constant(base, 0):
+            return builder.frame(value, base, region, order)
         return builder.assemble(base.shape, [base, value], [Piece(identity(base.shape)), Piece(index)], order)
     if base.kind is ASSEMBLE and len(base.args) < MAX_REWRITES and not any(base.args[0].strides):
         # Filling a blank tensor slice by slice writes each slice once.

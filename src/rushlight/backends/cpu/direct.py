@@ -10,7 +10,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from rushlight.backends.cpu.staging import Layout, before, is_streamed, join_filters, overlap, reach, staged
+from rushlight.backends.cpu.staging import Layout, before, join_filters, overlap, reach, staged
 from rushlight.backends.cpu.sums import FAR_BYTES_PER_CYCLE, PANEL_VECTORS, Operand, Sum, copy_cycles, panels
 from rushlight.compiler.builder import Builder, Order
 from rushlight.compiler.kernels import aligned_axis
@@ -108,7 +108,7 @@ def _ways(
 ) -> Iterator[Direct]:
     lanes, rank = machine.vector_bytes // dtype.itemsize, len(geometry.input)
     filters, channels = geometry.weight[0] // geometry.groups, geometry.weight[1]
-    streamed = is_streamed(geometry, prepared, dtype, machine)
+    streamed = prepared and prod(geometry.weight) * dtype.itemsize > machine.l2_bytes // 2
     block = panels(filters, lanes, streamed) if layout is Layout.CHANNELS and gives != INPUT else (1, filters)
     space = geometry.input[0], geometry.groups, *block, channels, *geometry.output[2:], *geometry.weight[2:]
     taps, depthwise = range(4, rank + 2), filters == channels == 1

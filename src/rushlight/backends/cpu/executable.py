@@ -7,7 +7,7 @@ import ctypes
 import struct
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 
 from rushlight.backends.cpu import runner
@@ -15,6 +15,7 @@ from rushlight.backends.cpu.encoding import encode
 from rushlight.backends.cpu.loops import FAILED, FINISHED, FIRST_VALUE
 from rushlight.backends.cpu.memory import Block, Buffer
 from rushlight.backends.cpu.pool import pool
+from rushlight.backends.cpu.solo import SoloChoice
 from rushlight.backends.cpu.target import Target
 from rushlight.compiler.arena import aligned
 from rushlight.compiler.placement import ARENA, ERRORS, FIRST_INPUT, SCRATCH, Plan
@@ -61,6 +62,7 @@ class Executable:
         self.table[ERRORS] = ctypes.addressof(self.errors)
         self.address = ctypes.addressof(self.words)
         self.preparation = None if plan.preparation is None else Executable(plan.preparation, target)
+        self.is_shared = any(task.parts > 1 or task.beside for task in plan.tasks)
         self.leading: list[Buffer] = []
         self.seconds = 0.0  # spent while profiling
 
@@ -97,14 +99,14 @@ class Executable:
                 commit(outputs)
             raise
 
-    def launch(self, table: ctypes.Array[ctypes.c_int64]) -> None:
+    def launch(self, table: ctypes.Array[ctypes.c_int64], alone: bool = False) -> None:
         """Run against a table that holds the inputs' and outputs' addresses, and raise if a check fails."""
         threads, errors = pool(), self.errors
         arena = table[ARENA] = _arena.address(self.arena_bytes + threads.threads * self.scratch_bytes)
         table[SCRATCH] = arena + self.arena_bytes
         errors[FAILED] = 0
         if profiled is None:
-            threads.run(threads.address, self.address, ctypes.addressof(table))
+            threads.run(threads.address, self.address, ctypes.addressof(table), alone)
         else:
             self._run_profiled(ctypes.addressof(table))
         if errors[FAILED]:
@@ -123,7 +125,7 @@ class Executable:
         threads, start = pool(), time.perf_counter()
         threads.cells[runner.PROFILE] = 1
         try:
-            threads.run(threads.address, self.address, table)
+            threads.run(threads.address, self.address, table, False)
         finally:
             threads.cells[runner.PROFILE] = 0
         self.seconds += time.perf_counter() - start
@@ -142,6 +144,7 @@ class Bound:
 
     def __init__(self, plan: Executable, inputs: Sequence[Buffer], first: int) -> None:
         self.plan, self.layouts = plan, plan.layouts
+        self.choice = SoloChoice() if plan.is_shared else None
         self.sizes = [size for _, size in plan.homes]
         self.table = type(plan.table).from_buffer_copy(plan.table)
         self.first_given, self.first_output = FIRST_INPUT + first, FIRST_INPUT + len(inputs)
@@ -153,7 +156,10 @@ class Bound:
             table[slot] = buffer.address
         for slot, buffer in enumerate(outputs, self.first_output):
             table[slot] = buffer.address
-        self.plan.launch(table)
+        if self.choice is None:
+            self.plan.launch(table)
+        else:
+            self.choice.run(partial(self.plan.launch, table))
         return outputs
 
 

@@ -21,7 +21,7 @@ def _entry_points() -> tuple[Any, Any]:
     library = objects.link([code], ["run", "work"])
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # never unloaded under a worker
     word = ctypes.c_int64
-    return ctypes.CFUNCTYPE(None, word, word, word)(library["run"]), ctypes.CFUNCTYPE(None, word, word)(library["work"])
+    return ctypes.CFUNCTYPE(None, *[word] * 4)(library["run"]), ctypes.CFUNCTYPE(None, word, word)(library["work"])
 
 
 def _address(function: Any) -> int:

@@ -181,16 +181,16 @@ def _share(k: Function, target: Target, pool: Pointer, task: Pointer, table: Poi
 
 
 def _run(target: Target) -> Function:
-    """Run a plan's tasks in order, and stop after one in which a check fails."""
-    k = Function("run", 3)
-    pool, plan, table = (argument.pointer() for argument in k.arguments)
+    """Run a plan's tasks in order, and stop after one in which a check fails. The last argument forbids threads."""
+    k = Function("run", 4)
+    pool, plan, table = (argument.pointer() for argument in k.arguments[:3])
     errors = table[ERRORS].pointer()
     place = k.variable(1)
     pool[TURN] = 0
     with _denormals_flushed(k, target), k.repeat() as keep_going:
         keep_going((place.value < plan[0]) & errors[FAILED].equals(0))
         task = plan + place.value
-        alone = task[PARTS].equals(1) | pool[THREADS].equals(1)
+        alone = task[PARTS].equals(1) | pool[THREADS].equals(1) | k.arguments[3].differs(0)
         with k.when(alone), k.loop(task[PARTS]) as part:
             k.invoke("@run_part", [pool.address(), task.address(), table.address(), part, k.literal(0)])
         with k.when(~alone):

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from enum import Enum, auto
-from math import prod
 
 from rushlight.backends.cpu.sums import moved_last
-from rushlight.compiler.builder import Builder, Order
-from rushlight.compiler.request import Machine
+from rushlight.compiler.builder import FRAME_FROM, Builder, Order
 from rushlight.compiler.terms import Piece, Term
 from rushlight.graph.affine import entry, identity
-from rushlight.graph.dtypes import DType
 from rushlight.graph.node import Shape
 from rushlight.graph.products import Geometry
 from rushlight.graph.views import SLICE
 
 RECOMPUTE_FROM = 2**16  # elements
-FRAME_FROM = 2**12  # for fewer, one call that clears everything is quicker than one for each side
 
 
 class Layout(Enum):
@@ -38,11 +34,6 @@ def layout_of(term: Term) -> Layout:
 
 def before(geometry: Geometry) -> Shape:
     return tuple(zeros for zeros, _ in geometry.padding)
-
-
-def is_streamed(geometry: Geometry, prepared: bool, dtype: DType, machine: Machine) -> bool:
-    """Whether the weights come from memory as they are used."""
-    return prepared and prod(geometry.weight) * dtype.itemsize > machine.l2_bytes // 2
 
 
 def reach(geometry: Geometry) -> Shape:
@@ -75,8 +66,9 @@ def staged(builder: Builder, x: Term, shifts: Shape, shape: Shape, order: Order,
     # What is cheap to compute is computed again for each chunk, so that it is never stored whole.
     if x.shape == shape and in_order and (x.base.sources is None or x.size < RECOMPUTE_FROM):
         return x
-    pad = builder.frame if x.size >= FRAME_FROM and inner in (0, 1) else builder.pad
-    return pad(x, shape, placed, order, by_chunk)
+    if x.size >= FRAME_FROM and inner in (0, 1):
+        return builder.frame(x, builder.constant(0, x.dtype, shape), placed, order, by_chunk)
+    return builder.pad(x, shape, placed, order, by_chunk)
 
 
 def join_filters(builder: Builder, weight: Term, shape: Shape) -> Term:

@@ -120,7 +120,7 @@ def moved_last(order: Iterable[int], axis: int) -> Order:
     return *[each for each in order if each != axis], axis
 
 
-def panels(width: int, lanes: int, streamed: bool) -> tuple[int, int]:
+def panels(width: int, lanes: int, streamed: bool = False) -> tuple[int, int]:
     """A width as (blocks, their width). A long power of two as a stride would use few sets of the caches.
 
     Weights that are `streamed` from memory get blocks no wider than a tile, so that they are read in sequence.

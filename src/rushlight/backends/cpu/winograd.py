@@ -16,7 +16,7 @@ from math import prod
 from typing import NamedTuple
 
 from rushlight.backends.cpu.direct import OUTPUT
-from rushlight.backends.cpu.staging import Layout, before, is_streamed, join_filters, staged
+from rushlight.backends.cpu.staging import Layout, before, join_filters, staged
 from rushlight.backends.cpu.sums import BYTES_PER_CYCLE, TRANSPOSE_CYCLES, Operand, Sum, panels
 from rushlight.backends.cpu.transform import Matrix, Transform
 from rushlight.compiler.builder import Builder, Order
@@ -111,8 +111,7 @@ def plan(geometry: Geometry, gives: int, prepared: bool, dtype: DType, machine: 
     lanes, channels = machine.vector_bytes // dtype.itemsize, geometry.input[1]
     down, across = geometry.dilation
     rows, columns = -(-height // (TILE * down)), -(-width // (TILE * across))
-    blocks = panels(filters, lanes, is_streamed(geometry, prepared, dtype, machine))
-    space = batch, rows, down, columns, across, SQUARE, SQUARE, *blocks, channels
+    space = batch, rows, down, columns, across, SQUARE, SQUARE, *panels(filters, lanes), channels
     tiles = prod(space[:U])
 
     def way(orders: tuple[Order, ...], splits: list[Split]) -> Iterator[Winograd]:
