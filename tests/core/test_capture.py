@@ -81,3 +81,15 @@ def test_a_module_keeps_no_tensor_of_the_trace():
     assert list(found.writes.values()) == found.outputs
     assert not hasattr(model, "last")
     assert model(rushlight.ones(3)).tolist() == [2, 2, 2]
+
+
+def test_values_may_be_read_only_on_request():
+    def function(x, lengths):
+        return x[: int(lengths.max() + 1)] * 2
+
+    args = rushlight.arange(5.0), rushlight.tensor([1, 2])
+    with pytest.raises(RuntimeError, match="Reading a tensor's value"):
+        capture(function, args)
+    captured = capture(function, args, reads=True)
+    assert captured.compute(captured.outputs)[0].tolist() == [0, 2, 4]
+    assert captured.read == captured.inputs[1:]

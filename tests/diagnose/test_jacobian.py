@@ -129,6 +129,12 @@ def test_a_hand_written_loop_that_joins_input_and_state():
     np.testing.assert_allclose(found[STEPS], by_autograd(theirs, x[:, 0], STEPS), rtol=1e-8)
 
 
+def test_a_model_that_reads_its_lengths():
+    (ours, theirs), x = twins("GRU"), sequences(STEPS, 2, 3)
+    found = diagnose.jacobian_spectrum(lambda x, lengths: ours(x[: int(lengths.max())])[0], (x, [5, 5]))
+    np.testing.assert_allclose(found.singular_values[3], by_autograd(theirs, x[:5, 0], 3), rtol=1e-8)
+
+
 def test_a_bare_cell_and_a_model_of_tokens():
     (ours, theirs), x = twins("LSTM"), sequences(STEPS, 2, 3)
     found = diagnose.jacobian_spectrum(Looped(ours, True).cells[0], x)

@@ -4,6 +4,7 @@ import rushlight as rl
 from rushlight import diagnose, models, nn
 from rushlight.models.sequences import CausalConv1d
 from rushlight.nn import functional as F
+from rushlight.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 STEPS = WIDTH = 8  # equal, so that an axis cannot be told by its size
 
@@ -105,6 +106,17 @@ def test_a_classifier_is_judged_by_its_last_sequence():
         model = models.SequenceClassifier(nn.GRU(3, 4, bidirectional=both), STEPS, vocabulary=5)
         result = diagnose.causality(model, tokens())
         assert (result.per_step, result.layer) == (False, "rnn" if both else None)
+
+
+@pytest.mark.parametrize("both", [False, True])
+def test_unpacked_outputs_that_are_shorter_than_the_input(both):
+    rnn = nn.GRU(2, 3, batch_first=True, bidirectional=both)
+
+    def model(x, lengths):
+        return pad_packed_sequence(rnn(pack_padded_sequence(x, lengths, True, False))[0], True)[0]
+
+    result = diagnose.causality(model, (rl.randn(2, STEPS, 2), [2, 3]))
+    assert (result.causal, result.per_step, result.steps_ahead) == (not both, True, 2 * both)
 
 
 def test_a_decoder_may_read_its_whole_source():

@@ -77,6 +77,19 @@ def test_a_model_of_one_length_gets_other_padding():
     assert not diagnose.padding_invariance(model, tokens()).invariant
 
 
+def test_a_last_token_is_not_taken_for_padding():
+    model, x = Reader(masked_mean), rl.tensor([[1, 2, 3, 4], [3, 1, 2, 4]])
+    assert diagnose.padding_invariance(model, x).lengths == (4,) and diagnose.padding_invariance(model, x).invariant
+
+
+def test_another_padding_token():
+    model = Reader(lambda m, e, x, _: masked_mean(m, e, x, x != 1))
+    model.embed.padding_idx = 1
+    for x, lengths in ([[0, 2, 3, 4], [3, 2, 1, 1]], (2,)), ([[0, 2, 3, 4], [3, 2, 2, 0]], (4,)):
+        result = diagnose.padding_invariance(model, rl.tensor(x))
+        assert (result.invariant, result.lengths) == (True, lengths)
+
+
 def test_bad_lengths():
     with pytest.raises(ValueError, match="3 integers from 1 to 6"):
         diagnose.padding_invariance(nn.Identity(), tokens(), [7, 1, 1])

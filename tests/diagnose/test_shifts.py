@@ -50,3 +50,10 @@ def test_a_prediction_for_each_place_is_shifted_back():
 def test_bad_shifts(shift):
     with pytest.raises(ValueError, match="shift must be"):
         diagnose.equivariance(*network("zeros"), shift)
+
+
+def test_a_graph_that_holds_for_one_example_is_not_used_for_another():
+    model, x = network("zeros")
+    assert diagnose.receptive_field(lambda x: model(x / x[0, 0, 0, 0].item()), x).size == (5, 5)
+    with pytest.raises(diagnose.NotApplicable, match="reads its input's values"):
+        diagnose.equivariance(lambda x: model(x / x[0, 0, 0, 0].item()), x)

@@ -11,6 +11,7 @@ from weakref import WeakSet
 from rushlight.core import trees
 from rushlight.core.context import context
 from rushlight.core.data import fresh_number
+from rushlight.core.evaluation import computed
 from rushlight.core.scan import STEP_SALT
 from rushlight.core.signature import is_module
 from rushlight.core.storage import Storage
@@ -52,17 +53,22 @@ class Capture:
     values: dict[Node, Node]  # the real value of every placeholder
     writes: dict[Node, Node]  # for the placeholder of an outside tensor that was written to or replaced, its new value
     checks: list[Node]
+    read: list[Node]  # the placeholders behind values that Python read: the graph holds only for theirs
     calls: list[ModuleCall]  # in the order in which they started; the first is the whole
     owners: dict[Node, ModuleCall]  # the innermost call that made each node that has arguments
     origins: dict[Node, str]  # for a node from an opened call, the name of the fused function
 
     def compute(self, nodes: Sequence[Node], replaced: Mapping[Node, Tensor] | None = None) -> list[Tensor]:
         """The values of any nodes, for the captured arguments or with some placeholders replaced."""
-        numbers, lines, _ = linearise(nodes)
         values = self.values | {node: tensor._read() for node, tensor in (replaced or {}).items()}
-        leaves = [values.get(node, node) for node in numbers if node.op in INPUTS]
-        program = Program(tuple(lines), tuple(numbers[node] for node in nodes))
-        return [wrap(node) for node in inline(program, leaves, {})]
+        return [wrap(node) for node in _over(values, nodes)]
+
+
+def _over(values: Mapping[Node, Node], nodes: Sequence[Node]) -> list[Node]:
+    """The same nodes, with values in place of their placeholders."""
+    numbers, lines, _ = linearise(nodes)
+    leaves = [values.get(node, node) for node in numbers if node.op in INPUTS]
+    return inline(Program(tuple(lines), tuple(numbers[node] for node in nodes)), leaves, {})
 
 
 def _tensors(tree: Any) -> list[Tensor]:
@@ -84,13 +90,27 @@ class _Created(WeakSet[Storage]):
 
 
 class _Recorder(Trace):
-    def __init__(self, whole: ModuleCall) -> None:
+    def __init__(self, whole: ModuleCall, arguments: dict[Node, Node], reads: bool) -> None:
         super().__init__(fixes_numbers=True)
+        self.arguments, self.reads = arguments, reads
+        self.behind_reads: dict[Node, None] = {}
         self.made: list[Node] = []  # since a module call last started or ended
         self.created = _Created(self.made)
         self.calls, self.current = [whole], whole
         self.owners: dict[Node, ModuleCall] = {}  # arguments first
         self.keys: dict[Node, Node] = {}
+
+    def values(self) -> dict[Node, Node]:
+        outside = {node: storage.node for storage, node in self.inputs.items()}
+        return self.arguments | outside | {node: value for node, _, value in self.lives} | self.keys
+
+    def value_of(self, node: Node) -> Node | None:
+        if not self.reads:
+            return None
+        values = self.values()
+        self.behind_reads |= {each: None for each in linearise([node])[0] if each in values}
+        with tracing(None):
+            return computed(_over(values, [node])[0])
 
     def write(self, storage: Storage, node: Node) -> None:
         super().write(storage, node)
@@ -193,11 +213,13 @@ def capture(
     *,
     module: Any = None,
     open_calls: bool | Callable[[str], bool] = False,
+    reads: bool = False,
 ) -> Capture:
     """Run `function(*args, **kwargs)` on placeholders, in the current modes. No tensor or generator changes.
 
     Names come from `module`, which is `function` itself or the module whose method it is unless given. `open_calls`
-    replaces calls of fused functions with their primitives: all of them, or those whose name it accepts.
+    replaces calls of fused functions with their primitives: all of them, or those whose name it accepts. With `reads`
+    the function may read values, which then become constants of the graph; without, that raises.
     """
     if module is None:
         module = next(filter(is_module, [function, getattr(function, "__self__", None)]), None)
@@ -206,7 +228,7 @@ def capture(
     signature = trees.flatten((tuple(args), dict(kwargs or {})), tensors)
     values = {placeholder(tensor): tensor._read() for tensor in tensors}
     whole = ModuleCall("", module if function is module else None, None, list(values))
-    trace = _Recorder(whole)
+    trace = _Recorder(whole, values, reads)
     with ExitStack() as stack:
         for path, each in members:
             stack.enter_context(trace.sparing(each))
@@ -221,8 +243,6 @@ def capture(
     rebuilt = _Rebuilt(trace.owners, open_calls if callable(open_calls) else lambda name: open_calls)
     for call in trace.calls:
         call.inputs, call.outputs = rebuilt(call.inputs), rebuilt(call.outputs)
-    values |= {node: storage.node for storage, node in trace.inputs.items()}
-    values |= {node: value for node, _, value in trace.lives} | trace.keys
 
     def by_name(kind: str) -> dict[str, Node]:
         named = () if module is None else getattr(module, kind)(remove_duplicate=False)
@@ -237,9 +257,10 @@ def capture(
         buffers=by_name("named_buffers"),
         lives=[node for node, _, _ in trace.lives],
         random_keys=list(trace.keys),
-        values=values,
+        values=trace.values(),
         writes={trace.inputs[each]: rebuilt.new[node] for each, node in trace.writes.items() if each in trace.inputs},
         checks=rebuilt(trace.checks),
+        read=list(trace.behind_reads),
         calls=trace.calls,
         owners=rebuilt.owners,
         origins=rebuilt.origins,

@@ -11,7 +11,7 @@ import numpy as np
 
 from rushlight.diagnose.measurement import Measurement, Table, literal
 from rushlight.diagnose.paths import downstream, unviewed, users_of
-from rushlight.diagnose.replay import Graph, Model, NotApplicable, replay
+from rushlight.diagnose.replay import Graph, Loop, Model, NotApplicable, replay
 from rushlight.diagnose.untouched import untouched
 from rushlight.graph import elementwise as e
 from rushlight.graph.node import Node
@@ -114,7 +114,8 @@ def attention_maps(model: Model, example: Any) -> AttentionMaps:
     with untouched():
         graph = Graph(model, example)
         varying = downstream(graph.inputs, graph.nodes)
-        plain, scanned = _attention_in(graph.nodes, varying), {}
+        plain = _attention_in(graph.nodes, varying)
+        scanned: dict[Node, tuple[Loop, int]] = {}
         for loop in graph.loops:
             given = [inner for inner, outer in zip(loop.inputs, loop.node.args) if outer in varying]
             found = _attention_in(loop.body, downstream([*given, *loop.old], loop.body))

@@ -34,7 +34,9 @@ def difference(found: np.ndarray, expected: np.ndarray, where: np.ndarray | bool
     scale = np.abs(expected[np.isfinite(expected) & where]).max(initial=0) or 1.0
     same = (found == expected) | (np.isnan(found) & np.isnan(expected))
     with np.errstate(invalid="ignore"):
-        return np.where(same | ~np.asarray(where), 0, np.nan_to_num(abs(found - expected) / scale, nan=np.inf))
+        return np.where(
+            same | ~np.asarray(where), 0, np.nan_to_num(abs(found - expected) / scale, nan=np.inf, posinf=np.inf)
+        )
 
 
 def scrambled(x: np.ndarray, random: np.random.Generator) -> np.ndarray:

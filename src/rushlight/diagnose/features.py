@@ -132,6 +132,7 @@ def top_patches(
     with untouched():
         maps = FeatureMaps(model, batch(np.arange(total)))
         final, graph, peaks, places = maps.find(layer), maps.graph, [], []
+        graph.require_other_inputs()
 
         def values(each: Any, rows: np.ndarray) -> np.ndarray:
             (value,) = replay(graph, [each.node], replaced=dict(zip(graph.inputs, batch(rows))))

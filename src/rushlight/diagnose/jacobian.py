@@ -157,7 +157,7 @@ def jacobian_spectrum(
 
     `rnn` is a recurrent layer, a cell, or any module or function that holds a recurrence. The state is all that it
     carries: h and c of an LSTM, and all layers of a stack. With lengths, T is the sequence's own end. Each lag costs
-    the cube of the state's size.
+    the cube of the state's size. The derivative is that of the values, so a `detach()` in the model does not cut it.
 
     Args:
         row: Which sequence of the batch.

@@ -100,7 +100,7 @@ def error_by_length(
         lengths: One for each example, in order. By default they are the input that looks like lengths, or else are
             read from the constant that the sequences end in.
     """
-    model, errors, found = plain_module(model), [], []
+    model, errors, found = plain_module(model), [], list[int]()
     with untouched(model, loss, training=False, seed=0), no_grad():
         for *inputs, target in batches(data, model, None, shuffle=False):
             rows, output = len(inputs[0]), model(*mapped(Tensor.clone, inputs))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -60,14 +61,33 @@ def sequence_in(arguments: Sequence[Any], argument: int, time_dim: int) -> tuple
     return x, time_dim % x.ndim
 
 
+def could_be_lengths(value: Any, rows: int, steps: int) -> bool:
+    array = value.detach().numpy() if isinstance(value, Tensor) else np.zeros(0)
+    return array.shape == (rows,) and array.dtype.kind in "iu" and bool(((array > 0) & (array <= steps)).all())
+
+
 class _Clocks:
     """For each tensor, the ways in which its elements may stand for steps. It is causal if one of them is.
 
     A time axis is one that grows with the input. For a model of one fixed length, it is any axis of that size.
     """
 
-    def __init__(self, steps: int, batch: int, axis: int, other: tuple[int, dict[Key, Passage]] | None) -> None:
-        self.steps, self.batch, self.axis, self.other = steps, batch, axis, other
+    def __init__(self, runner: Runner, arguments: Sequence[Any], argument: int, axis: int) -> None:
+        x, self.axis = sequence_in(arguments, argument, axis)
+        self.steps = self.longest = steps = x.shape[axis]
+        self.batch = x.shape[0 if axis else 1] if x.ndim > 1 else 1
+        self.other: tuple[int, dict[Key, Passage]] | None = None
+        # Unpacking gives as many steps as the longest length, so lengths must grow too.
+        lengths = [
+            at for at, each in enumerate(arguments) if not argument and could_be_lengths(each, self.batch, steps)
+        ]
+        for count, grown in dict.fromkeys([(2 * steps, tuple(lengths)), (2 * steps, ()), (steps // 2, ())]):
+            changed = [each + steps if at in grown else each for at, each in enumerate(arguments)]
+            changed[argument] = from_numpy(x.take(np.arange(count) % steps, axis))
+            with suppress(*MISFITS):
+                self.other = count, runner.passages(partial(runner.outputs, changed))
+                self.longest = int(arguments[grown[0]].max()) if grown else steps
+                break
 
     def _rates(self, key: Key, shape: tuple[int, ...]) -> dict[int, float]:
         if self.other is None:
@@ -87,7 +107,7 @@ class _Clocks:
         for axis, rate in self._rates(key, shape).items():
             cells = np.arange(shape[axis])
             found.append(
-                along(np.ceil((cells + 1) / rate - 1 + max(self.steps - len(cells) / rate, 0)), axis, len(shape))
+                along(np.ceil((cells + 1) / rate - 1 + max(self.longest - len(cells) / rate, 0)), axis, len(shape))
             )
             if rate == self.batch > 1:  # the batch and the steps in one axis
                 found.append(along(cells % (len(cells) // self.batch), axis, len(shape)))
@@ -127,15 +147,8 @@ def causality(model: Model, example: Any, time_dim: int = 1, *, argument: int = 
         return runner.outputs([from_numpy(values) if at == argument else each for at, each in enumerate(arguments)])
 
     with direct_convolutions():
-        plain, other = runner.passages(partial(run, x)), None
-        for count in 2 * steps, steps // 2:
-            try:
-                other = count, runner.passages(partial(run, x.take(np.arange(count) % steps, axis)))
-                break
-            except MISFITS:
-                continue
-        clocks = _Clocks(steps, x.shape[0 if axis else 1] if x.ndim > 1 else 1, axis, other)
-        times = {key: found for key, (_, value) in plain.items() if (found := clocks.times(key, value.shape))}
+        plain, clocks = runner.passages(partial(run, x)), _Clocks(runner, arguments, argument, axis)
+        times = {key: ways for key, (_, value) in plain.items() if (ways := clocks.times(key, value.shape))}
         if not times:
             raise NotApplicable(f"Neither the output nor any layer has a time axis that follows time_dim={time_dim}.")
         judged = max(reversed(times), key=lambda key: key[3] == 0)

@@ -15,11 +15,11 @@ from rushlight.backends.cpu import direct_convolutions
 from rushlight.core import Tensor, as_tensor, from_numpy
 from rushlight.diagnose.blame import Key, Region, Runner, difference, scrambled
 from rushlight.diagnose.data import mapped
-from rushlight.diagnose.lookahead import sequence_in
+from rushlight.diagnose.lookahead import could_be_lengths, sequence_in
 from rushlight.diagnose.measurement import Measurement, Table
 from rushlight.diagnose.reach import along
 from rushlight.diagnose.replay import MISFITS, Model, arguments_for
-from rushlight.nn import RNNBase
+from rushlight.nn import Module, RNNBase
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,23 +54,21 @@ class PaddingInvariance(Measurement):
         axes.set(xlabel="steps that are not padding", ylabel="relative change of output", ylim=(0, None))
 
 
-def _could_be_lengths(value: Any, rows: int, steps: int) -> bool:
-    array = value.detach().numpy() if isinstance(value, Tensor) else np.zeros(0)
-    return array.shape == (rows,) and array.dtype.kind in "iu" and bool(((array > 0) & (array <= steps)).all())
-
-
 def _is_mask(array: np.ndarray, rows: int, steps: int) -> bool:
     return sorted(array.shape) == sorted((rows, steps)) and bool(np.isin(array, (0, 1)).all())
 
 
 def _lengths_from_filling(by_row: np.ndarray) -> np.ndarray:
-    """Padding is the constant that most sequences end in."""
+    """Padding is a constant that occurs only at the ends: zero, or one that fills unequal numbers of steps."""
+    rows, steps, _ = by_row.shape
     ends = by_row[:, -1]
-    constant = ends[(ends == ends[:, :1]).all(1), 0]
-    values, counts = np.unique(constant, return_counts=True)
-    fill = values[counts.argmax()] if len(values) and counts.max() > 1 else 0
-    used = (by_row != fill).any(2)
-    return (by_row.shape[1] - used[:, ::-1].argmax(1)).astype(np.int64)
+    for fill in sorted(np.unique(ends[(ends == ends[:, :1]).all(1), 0]), key=bool):
+        used = (by_row != fill).any(2)
+        lengths = used.sum(1)
+        trailing = np.array_equal(used, np.arange(steps) < lengths[:, None])
+        if trailing and (not fill or (lengths.min() < steps - 1 and np.ptp(lengths))):
+            return lengths.clip(1)
+    return np.full(rows, steps)
 
 
 def lengths_of(arguments: Sequence[Any], time_dim: int) -> np.ndarray:
@@ -81,7 +79,7 @@ def lengths_of(arguments: Sequence[Any], time_dim: int) -> np.ndarray:
     by_row = np.moveaxis(x, (0 if axis else 1, axis), (0, 1))
     rows, steps = by_row.shape[:2]
     for each in arguments[1:]:
-        if _could_be_lengths(each, rows, steps):
+        if could_be_lengths(each, rows, steps):
             return as_tensor(each).numpy()
         if isinstance(each, Tensor) and _is_mask(mask := each.detach().numpy(), rows, steps):
             return (mask == mask.flat[0]).sum(1 if mask.shape == (rows, steps) and axis else 0).clip(1)
@@ -98,11 +96,13 @@ class _Padded:
             raise ValueError(f"Padding needs a batch of sequences, but the example has shape {self.x.shape}.")
         self.batch_axis, self.others = 0 if self.axis else 1, arguments[1:]
         self.rows, self.steps = rows, steps = self.x.shape[self.batch_axis], self.x.shape[self.axis]
-        if lengths is not None and not _could_be_lengths(lengths := as_tensor(lengths), rows, steps):
+        if lengths is not None and not could_be_lengths(lengths := as_tensor(lengths), rows, steps):
             raise ValueError(f"lengths must be {rows} integers from 1 to {steps}, but are {lengths.tolist()}.")
         self.lengths = lengths_of(arguments, time_dim) if lengths is None else lengths.numpy()
         unfilled = list(inspect.signature(getattr(runner.model, "forward", runner.model)).parameters)[len(arguments) :]
         self.keyword = "lengths" if lengths is not None and "lengths" in unfilled else None
+        modules = runner.model.modules() if isinstance(runner.model, Module) and self.x.dtype.kind != "f" else ()
+        self.fill = next(filter(None, [getattr(each, "padding_idx", None) for each in modules]), 0)
         self.padded_to = steps if (self.lengths < steps).any() else steps + max(steps // 2, 1)
 
     def _cut(self, array: np.ndarray, axis: int, steps: int, fill: Any) -> np.ndarray:
@@ -126,7 +126,7 @@ class _Padded:
                 along(np.arange(self.steps), self.axis, x.ndim) < length, x, scrambled(x, np.random.default_rng(0))
             )
         others = mapped(partial(self._other, row=row, steps=steps), list(self.others))
-        x = self._cut(x.take([row], self.batch_axis), self.axis, steps, 0)
+        x = self._cut(x.take([row], self.batch_axis), self.axis, steps, self.fill)
         return self.runner.outputs(
             [from_numpy(x), *others], {self.keyword: as_tensor([length])} if self.keyword else None
         )
@@ -166,7 +166,7 @@ def padding_invariance(model: Model, example: Any, lengths: Any = None, time_dim
     """Run padded sequences of the batch alone, without their padding, and compare; if they differ, name the layer.
 
     Padding is at the end. Outputs for the padded steps themselves are not compared. If no sequence is padded, zeros
-    are appended. The model runs in evaluation mode.
+    are appended, or an embedding's `padding_idx`. The model runs in evaluation mode.
 
     Args:
         example: The batch, or a tuple of it and the model's other arguments, such as lengths or a mask.

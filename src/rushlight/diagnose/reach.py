@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -279,7 +278,7 @@ def follow(
     found = {origin: whole(origin.shape, axis)}
     for node in order:
         reaches = [found.get(arg) for arg in node.args]
-        if node is not origin and any(reaches) and prod(node.shape):
+        if node is not origin and any(reaches) and 0 not in node.shape:
             reach = _through(node, reaches, value_of)
             if reach is not None and node.op is not views.UNFOLD:  # its taps would be mistaken for its places
                 reach = _tidied(reach)

@@ -85,7 +85,7 @@ class Graph:
             raise TypeError(f"The model must be a module or a function, not {model!r}.")
         self.arguments = arguments_for(self.model, example)
         with untouched(self.model, training=False, seed=0), no_grad():
-            self.capture = capture(self.model, self.arguments, open_calls=True)
+            self.capture = capture(self.model, self.arguments, open_calls=True, reads=True)
         self.inputs, self.outputs, self.nodes = self.capture.inputs, self.capture.outputs, self.capture.nodes
         self.owners = self.capture.owners
         if not self.inputs or not self.outputs:
@@ -93,6 +93,14 @@ class Graph:
         if roll:
             self.outputs = rolled(self.outputs, self.inputs, self.owners)
             self.nodes = in_order(self.outputs)
+
+    def require_other_inputs(self) -> None:
+        """Before a replay on other values of the first argument."""
+        if self.inputs[0] in self.capture.read:
+            raise NotApplicable(
+                "The model reads its input's values in Python, as with item() or numpy(), so its graph holds for this "
+                "example alone. Compute with tensors instead."
+            )
 
     def name_of(self, call: ModuleCall) -> str:
         return call.path or getattr(self.model, "__name__", type(self.model).__name__)

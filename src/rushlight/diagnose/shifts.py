@@ -61,6 +61,7 @@ class Equivariance(Measurement):
 
 def _shifted(maps: FeatureMaps, nodes: Sequence[Node], shift: Sequence[int]) -> list[Tensor]:
     """The nodes' values for the input rolled by `shift`."""
+    maps.graph.require_other_inputs()
     (x,) = replay(maps.graph, [maps.origin])
     return replay(maps.graph, nodes, replaced={maps.origin: from_numpy(np.roll(x.numpy(), shift, maps.input.axes))})
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rushlight.core import Tensor, from_numpy, trees, where
+from rushlight.core import Tensor, from_numpy, stack, trees, where
 from rushlight.core.gradients import grad
 from rushlight.core.tensor import wrap
 from rushlight.data.arguments import whole_number
@@ -54,7 +54,7 @@ def _by_lag(graph: Graph, loop: Loop) -> np.ndarray:
     new = replay(graph, [new for _, new in loop.pairs], entries={loop: entry}, wide=True)
     finals = [part[0 if loop.scan.reverse else -1] for part in new]
     seeds = [random.standard_normal(part._shape) for part in finals]
-    total = sum((part * from_numpy(seed)).sum() for part, seed in zip(finals, seeds))
+    total = stack([(part * from_numpy(seed)).sum() for part, seed in zip(finals, seeds)]).sum()
     found = grad(total, entry.sequences, materialize_grads=True) if total.requires_grad else entry.sequences
     # hypot, because the square of a gradient that a float can hold may be one that it cannot.
     norms = np.hypot.reduce(np.dstack([each.numpy().reshape(len(each), rows, -1) for each in found]), 2, initial=0)

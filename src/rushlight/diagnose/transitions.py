@@ -112,7 +112,7 @@ class StepJacobians:
                 units = np.arange(first, min(first + len(self.rows), self.size))
                 rows, seed = self.rows[: len(units)], np.zeros(self.new._shape[1:])
                 seed[rows, units] = 1
-                block[:, units] = self.pulled_back(seed)[np.ix_(chosen, rows)]
+                block[:, units] = self.pulled_back(seed)[chosen[:, None], rows]
             for step, jacobian in zip(chosen, block):
                 if not np.isfinite(jacobian).all():
                     raise FloatingPointError(f"The state or its derivative is NaN or infinite at step {step}.")
