@@ -15,6 +15,7 @@ from rushlight.graph.node import ShapeError
 from rushlight.nn import Module
 from rushlight.train.metrics import Loss, Metrics, Sums, named_metrics
 from rushlight.train.objective import Objective, Transform, compiled, in_mode, pipeline, plain_module
+from rushlight.train.parallel.launch import rank
 from rushlight.train.parallel.ranks import Ranks
 from rushlight.train.progress import Reporter, reporter
 from rushlight.train.randomness import random_state_kept
@@ -30,7 +31,7 @@ def _reading(source: Source, modules: Sequence[Module]) -> Iterator[Iterator[Any
 
 @contextmanager
 def _shown(progress: bool, label: str, source: Source) -> Iterator[Reporter]:
-    with reporter(progress) as shown:
+    with reporter(progress and not rank()) as shown:
         shown.begin(label, source.length())
         yield shown
 

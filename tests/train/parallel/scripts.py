@@ -174,6 +174,17 @@ def statistics():
     return trained(normed, [(X[:5], Y[:5]), (X[5:8], Y[5:8])], epochs=1)
 
 
+def kept_statistics():
+    """Uncompiled, where a buffer could come to share the memory of a bucket."""
+    seen = []
+
+    def worsen(run, record):
+        seen.append(helpers.bits(run.model.state_dict()))
+
+    options = {"monitor": "epoch", "mode": "min", "keep_best": True, "callbacks": [worsen], "compile": False}
+    return trained(normed, [(X[:5], Y[:5])], **options) | {"seen": seen}
+
+
 def not_finite():
     rushlight.manual_seed(0)
     model, spoilt = normed(), X[:12].copy()

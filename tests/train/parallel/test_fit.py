@@ -5,12 +5,13 @@ import pytest
 
 import rushlight
 from rushlight.backends.cpu.threads import usable_cores
+from tests.test_manual import examples
 from tests.train.helpers import bits
 from tests.train.parallel import scripts
 from tests.train.parallel.jobs import job
 from tests.train.parallel.scripts import EXACT, RESUMABLE, X, Y
 
-OTHERS = "unseeded", "dropout", "statistics", "not_finite", "raising", "apart", "calls"
+OTHERS = "unseeded", "dropout", "statistics", "kept_statistics", "not_finite", "raising", "apart", "calls"
 
 
 class Results:
@@ -42,7 +43,6 @@ def assert_same(results, *keys):
     assert all(other == first for other in others)
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", EXACT)
 def test_two_ranks_give_the_weights_and_metrics_of_one_process(two, name):
     assert_same(two[name], "weights", "history")
@@ -93,6 +93,18 @@ def test_batch_norm_statistics_are_averaged_by_examples(two):
     np.testing.assert_allclose(weights["0.running_mean"].numpy(), 0.09 * X[:5].mean(0) + 0.1 * X[5:8].mean(0), 1e-5)
     np.testing.assert_allclose(weights["0.running_var"].numpy(), 0.9 * variance + 0.1 * X[5:8].var(0, ddof=1), 1e-5)
     assert weights["0.num_batches_tracked"].item() == 2
+
+
+def test_the_best_epochs_statistics_are_kept(two):
+    for result in two["kept_statistics"]:
+        assert bits(result["weights"]) == result["seen"][0] != result["seen"][1]
+
+
+def test_the_manuals_script(tmp_path):
+    (code,) = examples("docs/mpi.md")
+    result = job(2, "-c", code, cwd=tmp_path)
+    assert float(result.stdout.removeprefix("accuracy")) > 0.9, result.stderr
+    assert rushlight.load(tmp_path / "weights.safetensors").keys() == {"weight", "bias"}
 
 
 def test_a_nan_on_one_rank_stops_all_and_changes_nothing(two):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import rushlight
 from rushlight.data import Subset
 from rushlight.train import MPIError, alone, rank, world_size
-from rushlight.train.parallel import buckets
+from rushlight.train.parallel import buckets, launch
 from rushlight.train.parallel.cores import fair_share
 from rushlight.train.parallel.fingerprints import fingerprint
 from rushlight.train.parallel.launch import launch_in
@@ -43,8 +43,16 @@ OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "2", "OMPI_COMM_WORLD_SIZE": "4"}
         ({"PMI_RANK": "", "PMI_SIZE": "many"}, (0, 1)),
     ],
 )
-def test_launchers_are_recognised(variables, expected):
+def test_launchers_are_recognised(variables, expected, monkeypatch):
+    monkeypatch.setattr(launch, "_has_terminal", lambda: True)
     assert launch_in(variables)[:2] == expected
+
+
+def test_a_task_is_a_rank_even_with_the_port_of_a_shell(monkeypatch):
+    monkeypatch.setattr(launch, "_has_terminal", lambda: True)
+    assert launch_in(SHELL | {"SLURM_TASK_PID": str(os.getpid())}).size == 8
+    monkeypatch.setattr(launch, "_has_terminal", lambda: False)
+    assert launch_in(SHELL).size == 8
 
 
 @pytest.mark.parametrize("variables", [MPICH, OPEN_MPI, SRUN])
@@ -99,7 +107,7 @@ def test_buckets_return_what_was_put_in(monkeypatch):
     room = buckets.Buckets(values)
     filled = list(room.filled(list(zip(values, factors))))
     assert [array.nbytes for array in filled] == [40, 24, 120, 16, 12]
-    for got, value, factor in zip(room.unpacked(room.flat), values, factors):
+    for got, value, factor in zip(room.unpacked(room.flat()), values, factors):
         np.testing.assert_array_equal(got.numpy(), value.numpy() * factor)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rushlight.core import from_numpy
-from rushlight.core.data import to_array
 from rushlight.core.tensor import Tensor
 from rushlight.graph.dtypes import DType, int64
 
@@ -31,9 +30,7 @@ class Buckets:
             bucket = filling[kind]
             self.places.append((bucket, slice(lengths[bucket], lengths[bucket] + count), tensor._shape))
             lengths[bucket] += count
-        self.flat = [from_numpy(np.zeros(length, kind.numpy)) for kind, length in zip(kinds, lengths)]
-        # MPI sums into the tensors' own memory. No pending operation ever refers to them while it does.
-        self.arrays = [to_array(tensor._read(), writable=True) for tensor in self.flat]
+        self.arrays = [np.zeros(length, kind.numpy) for kind, length in zip(kinds, lengths)]
         self._members: list[list[tuple[int, np.ndarray]]] = [[] for _ in kinds]
         for position, (bucket, span, shape) in enumerate(self.places):
             self._members[bucket].append((position, self.arrays[bucket][span].reshape(shape)))
@@ -50,6 +47,10 @@ class Buckets:
                 else:
                     np.multiply(value._array(), factor, out=room)
             yield array
+
+    def flat(self) -> list[Tensor]:
+        """Copies, for what is computed from them may share their memory, and the next step fills the buckets again."""
+        return [from_numpy(array) for array in self.arrays]
 
     def unpacked(self, flat: Sequence[Tensor]) -> list[Tensor]:
         """The values in `flat`, which stands for the buckets in a compiled function."""

@@ -30,12 +30,27 @@ class Launch(NamedTuple):
     variable: str = ""  # which gave the size
 
 
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return True
+
+
+def _typed_in_slurms_shell(environment: Mapping[str, str]) -> bool:
+    """The shell of `srun --pty` has the variables of all its step's tasks, but what is typed there runs once.
+
+    The tasks of an srun that is typed there may inherit the port, but not the terminal.
+    """
+    started = "MPI_LOCALNRANKS" in environment or environment.get("SLURM_TASK_PID") == str(os.getpid())
+    return "SLURM_PTY_PORT" in environment and not started and _has_terminal()
+
+
 def launch_in(environment: Mapping[str, str]) -> Launch:
     if environment.get(SWITCH) == "0":
         return Launch()
-    # The shell of `srun --pty` has the variables of all the step's tasks, but what is typed there runs once.
-    in_shell = "SLURM_PTY_PORT" in environment and "MPI_LOCALNRANKS" not in environment
-    for rank, size in _VARIABLES[:2] if in_shell else _VARIABLES:
+    for rank, size in _VARIABLES[:2] if _typed_in_slurms_shell(environment) else _VARIABLES:
         if environment.get(rank, "").isdecimal() and environment.get(size, "").isdecimal():
             return Launch(int(environment[rank]), int(environment[size]), size)
     return Launch()

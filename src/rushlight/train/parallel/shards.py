@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -94,7 +94,8 @@ class Shards(Source):
     def epoch(self, skip: int = 0) -> Iterator[Iterator[Any]]:
         leads = self.ranks.leads
         if self.loader is None or not self.by_index:
-            with self.whole.epoch(skip) if leads else nullcontext(iter(())) as tickets:
+            with ExitStack() as stack:
+                tickets = stack.enter_context(self.whole.epoch(skip)) if leads else ()
                 yield self._dealt(map(self.whole.fetch, tickets), self._cut_batch)
             return
         seed, batches = self.loader.indices(skip) if leads else (0, iter(()))
@@ -110,7 +111,8 @@ class Shards(Source):
         """Only rank 0 has batches. Each part is sent in a list, and an empty list ends the epoch."""
         for batch in batches:
             yield from self.ranks.scatter([[part] for part in cut(batch)])
-        while parts := self.ranks.scatter([[]] * self.ranks.size):
+        ends: list[list[Any]] = [[]] * self.ranks.size
+        while parts := self.ranks.scatter(ends):
             yield from parts
 
     def _cut_indices(self, indices: Any) -> list[Any]:

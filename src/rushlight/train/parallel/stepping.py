@@ -56,7 +56,7 @@ class ParallelStepper(Stepper):
         except BaseException:
             self._undo(before)
             raise
-        total = sum((each.tally for each in reports if each.tally), np.zeros((len(self.sums.finishes), 2)))
+        total = np.sum([each.tally or [[0.0, 0.0]] * len(self.sums.finishes) for each in reports], axis=0)
         self._add(from_numpy(total))
         self._weight += float(total[0, 1])
         self._changed = reduce(or_, (each.changed for each in reports), self._changed)
@@ -98,7 +98,7 @@ class ParallelStepper(Stepper):
             (buffer, share if buffer.dtype.is_floating_point else self.ranks.leads) for buffer in buffers
         ]
         self.ranks.add_up(self.buckets.filled(values + [(parameter.grad, 1) for parameter in parameters]))
-        self._finish(changed, from_numpy(np.array(divisor(weight), np.float64)), *self.buckets.flat)
+        self._finish(changed, from_numpy(np.array(divisor(weight), np.float64)), *self.buckets.flat())
         return True
 
     # ---- what is traced
