@@ -124,6 +124,12 @@ def test_a_decoder_may_read_its_whole_source():
     assert diagnose.causality(model, (tokens(), tokens()), argument=1).causal
 
 
+def test_negative_padding_is_not_drawn_as_a_token():
+    model, target, lengths = models.Seq2Seq(nn.GRU(3, 4), 5, 5), tokens(), rl.tensor([STEPS, 3, STEPS])
+    target[1, 3:] = -100
+    assert diagnose.causality(model, (tokens(), target, None, lengths), argument=1).causal
+
+
 def test_the_model_is_left_alone():
     model = generator(nn.Sequential(over_time(nn.BatchNorm1d(WIDTH)), over_time(same_convolution())))
     state, random = {name: value.clone() for name, value in model.state_dict().items()}, rl.get_rng_state()

@@ -90,6 +90,18 @@ def test_another_padding_token():
         assert (result.invariant, result.lengths) == (True, lengths)
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_full_sequences_for_a_model_that_takes_nothing_longer(masked):
+    positions = nn.Embedding(4, 3)
+
+    def readout(model, embedded, x, mask):
+        return masked_mean(model, embedded + positions(rl.arange(x.shape[1])), x, mask if masked else x >= 0)
+
+    x = rl.tensor([[1, 2, 3, 4], [3, 1, 2, 4]])
+    result = diagnose.padding_invariance(Reader(readout), (x, x > 0))
+    assert (result.invariant, result.lengths, result.padded_to) == (masked, (2,), 4)
+
+
 def test_bad_lengths():
     with pytest.raises(ValueError, match="3 integers from 1 to 6"):
         diagnose.padding_invariance(nn.Identity(), tokens(), [7, 1, 1])

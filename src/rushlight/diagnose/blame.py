@@ -43,6 +43,8 @@ def scrambled(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Other values everywhere, within the example's own range, since the model may take no others."""
     if x.dtype == bool:
         return ~x
+    if x.dtype.kind == "i" and x.min() < 0 <= x.max():  # a negative token marks padding, and is no index
+        return np.where(x < 0, x, scrambled(x.clip(0), random))
     known = x[np.isfinite(x)]
     low, high = (known.min().item(), known.max().item()) if known.size else (0, 0)
     if x.dtype.kind == "f":

@@ -104,6 +104,26 @@ class _Padded:
         modules = runner.model.modules() if isinstance(runner.model, Module) and self.x.dtype.kind != "f" else ()
         self.fill = next(filter(None, [getattr(each, "padding_idx", None) for each in modules]), 0)
         self.padded_to = steps if (self.lengths < steps).any() else steps + max(steps // 2, 1)
+        try:
+            self.run(0, self.padded_to)
+        except MISFITS:
+            if self.padded_to == steps or steps == 1:
+                raise
+            self._shorten((steps + 1) // 2)
+
+    def _shorten(self, length: int) -> None:
+        """For a model that takes nothing longer, turn the ends of the sequences into padding."""
+
+        def other(tensor: Tensor) -> Tensor:
+            if could_be_lengths(tensor, self.rows, self.steps):
+                return tensor.clamp(max=length)
+            if not _is_mask(mask := tensor.detach().numpy(), self.rows, self.steps):
+                return tensor
+            axis = int(mask.shape == (self.rows, self.steps) and self.axis > 0)
+            return from_numpy(np.where(along(np.arange(self.steps), axis, 2) < length, mask, not mask.flat[0]))
+
+        self.x = np.where(along(np.arange(self.steps), self.axis, self.x.ndim) < length, self.x, self.fill)
+        self.others, self.lengths, self.padded_to = mapped(other, self.others), np.full(self.rows, length), self.steps
 
     def _cut(self, array: np.ndarray, axis: int, steps: int, fill: Any) -> np.ndarray:
         margins = [(0, max(steps - self.steps, 0) * (at == axis)) for at in range(array.ndim)]
