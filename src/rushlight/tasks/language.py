@@ -60,7 +60,7 @@ class LanguageTask(Task):
         super().__init__(preparation, options)
         self.vocabulary = Vocabulary.from_json(preparation["vocabulary"])
         # A text begins as if after a line break, where the training text had any.
-        self._opening = START if (number := self.vocabulary.number("\n")) == UNKNOWN else number
+        self.opening = START if (number := self.vocabulary.number("\n")) == UNKNOWN else number
 
     @classmethod
     def read(cls, data: str, options: Options) -> dict[str, Examples]:
@@ -172,7 +172,7 @@ class LanguageTask(Task):
         following, totals = np.zeros(len(lines), np.int64), np.zeros(len(lines))
         step = Compiled(partial(_read_window, model))
         for rows in in_batches(np.argsort(lengths, kind="stable").tolist(), 64, False):
-            losses, likeliest = _read_through(step, *self._rows([lines[row] for row in rows], [self._opening]))
+            losses, likeliest = _read_through(step, *self._rows([lines[row] for row in rows], [self.opening]))
             following[rows], totals[rows] = likeliest[np.arange(len(rows)), lengths[rows]], losses.sum(1)
         return {
             "text": texts,
@@ -192,11 +192,11 @@ class LanguageTask(Task):
         prompt, tokeniser = prompt or "", self.vocabulary.tokeniser
         token_models.warn_of_unknown(self.vocabulary, [prompt], "The prompt")
         draw = Sampling(*sampling)
-        tokens, state = from_numpy(np.append(self._opening, self.vocabulary.encode(prompt))[None]), None
+        tokens, state = from_numpy(np.append(self.opening, self.vocabulary.encode(prompt))[None]), None
         written = []
         for _ in range(length):
             logits, state = model(tokens, state)
-            written.append(int(draw(_spellable(logits[:, -1]))))
+            written.append(int(draw(spellable(logits[:, -1]))))
             tokens = from_numpy(np.array([written[-1:]], np.int64))
         return tokeniser.join([*tokeniser.split(prompt), *self.vocabulary.spell(written)])
 
@@ -204,7 +204,7 @@ class LanguageTask(Task):
         """Consecutive rows of one text, in which every token is a target exactly once."""
         most = min(recipe.batch_size, len(tokens)) if training else min(len(tokens) // _SCORED_STREAM, 32)
         pieces = np.array_split(tokens, max(most, 1))
-        return self._rows(pieces, [self._opening, *(piece[-1] for piece in pieces[:-1])], spare=0)
+        return self._rows(pieces, [self.opening, *(piece[-1] for piece in pieces[:-1])], spare=0)
 
     def _rows(
         self, pieces: Sequence[np.ndarray], firsts: Sequence[int], spare: int = 1
@@ -218,14 +218,14 @@ class LanguageTask(Task):
         return inputs, targets
 
 
-def _spellable(logits: Tensor) -> Tensor:
+def spellable(logits: Tensor) -> Tensor:
     return where(arange(logits.shape[-1]) < RESERVED, -math.inf, logits)
 
 
 def _read_window(model: nn.Module, inputs: Tensor, targets: Tensor, state: Any) -> tuple[Tensor, Tensor, Any]:
     logits, state = model(inputs, state)
     losses = functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
-    return losses.reshape(targets.shape), _spellable(logits).argmax(-1), state
+    return losses.reshape(targets.shape), spellable(logits).argmax(-1), state
 
 
 def _read_through(step: Callable[..., Any], inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ from rushlight.tasks.task import Plain
 
 MOST_CATEGORIES = 1000
 _MOST_RAMPS, _RAMPS_IN_ALL, _ROWS_FOR_A_RAMP = 64, 1024, 200
-_PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
+PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 _WAVES = {"sine": np.sin, "cosine": np.cos}
 
 
@@ -29,14 +29,14 @@ def _part(values: np.ndarray, part: str) -> np.ndarray:
     if part == "gap":
         return np.isnan(values).astype(float)
     wave, _, period = part.split()
-    return _WAVES[wave](values / _PERIODS[period] % 1 * 2 * np.pi).round(6)
+    return _WAVES[wave](values / PERIODS[period] % 1 * 2 * np.pi).round(6)
 
 
 def _parts(values: np.ndarray, role: str) -> Iterator[str]:
     yield from ("value", "gap")
     if role == DATE and not np.isnan(values).all():
         span = np.nanmax(values) - np.nanmin(values)
-        yield from (f"{wave} of {name}" for name, days in _PERIODS.items() if span > days / 2 for wave in _WAVES)
+        yield from (f"{wave} of {name}" for name, days in PERIODS.items() if span > days / 2 for wave in _WAVES)
 
 
 def fit_fields(inputs: Mapping[str, np.ndarray], roles: Mapping[str, str]) -> list[Plain]:

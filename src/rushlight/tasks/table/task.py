@@ -10,7 +10,7 @@ import numpy as np
 
 from rushlight import nn
 from rushlight.core import Tensor
-from rushlight.data.tables import name_key
+from rushlight.data.tables import label_key, name_key
 from rushlight.tasks.examples import Examples
 from rushlight.tasks.messages import TaskError, listed, say, tell
 from rushlight.tasks.options import READING_OPTIONS, Options
@@ -69,6 +69,7 @@ class TableTask(Supervised):
         about = {
             "roles": {column.name: role for column, role in used.items()},
             "date_orders": {column.name: column.date_order for column, role in used.items() if role == DATE},
+            "spellings": {column.name: sorted(set(column.texts)) for column, role in used.items() if role == CATEGORY},
             "identifiers": [c.name for c in roles.free if found[c] == IDENTIFIER][:1],
         }
         return {"train": roles.examples(inputs, about)}
@@ -83,7 +84,10 @@ class TableTask(Supervised):
         if unused := [repr(name) for name in train.about["roles"] if name not in used]:
             tell(f"Left out as constant, or never repeated, in the training split: {listed(unused, 20)}.")
         roles = {name: role for name, role in train.about["roles"].items() if name in used}
-        return {**outcome, **train.about, "roles": roles, "fields": fields}
+        kept = {field["column"]: set(field["categories"]) for field in fields if "categories" in field}
+        spelt = train.about["spellings"]  # an exported model looks categories up as they were written
+        spellings = {name: [text for text in spelt[name] if label_key(text) in keys] for name, keys in kept.items()}
+        return {**outcome, **train.about, "roles": roles, "fields": fields, "spellings": spellings}
 
     def load(self, data: Any, labelled: bool) -> Examples:
         later, roles = Layout(data, self.options, self.preparation["layout"]), self.preparation["roles"]

@@ -1,0 +1,242 @@
+"""Rules for arithmetic: elementwise functions, reductions and products."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from string import ascii_letters
+from typing import Any
+
+import numpy as np
+
+from rushlight.core import Tensor, cumprod, cumsum, zeros
+from rushlight.core.capture import capture
+from rushlight.graph import elementwise as e
+from rushlight.graph.dtypes import DType, bool_, float32, int32
+from rushlight.graph.extremes import FIRST_MAX, FIRST_MIN, MAX, MIN
+from rushlight.graph.moments import VARIANCE
+from rushlight.graph.node import CONSTANT
+from rushlight.graph.products import CONTRACT
+from rushlight.graph.program import CALL, PICK
+from rushlight.graph.views import RESHAPE, SUM
+from rushlight.interop.onnx.aligned import Value
+from rushlight.interop.onnx.builder import Graph, Named, Operand, Port, rule
+from rushlight.interop.onnx.errors import ExportError
+from rushlight.interop.onnx.shapes import count_of, is_empty, reshaped
+
+# Fused functions whose steps depend on the size, and which ONNX has an operator for.
+CLOSED_CALLS = "running", "product"
+
+_SAME = {
+    **{e.ADD: "Add", e.SUB: "Sub", e.MUL: "Mul", e.DIV: "Div", e.QUOTIENT: "Div", e.NEG: "Neg", e.POW: "Pow"},
+    **{e.MAXIMUM: "Max", e.MINIMUM: "Min", e.LESS: "Less", e.LESS_EQUAL: "LessOrEqual", e.EQUAL: "Equal"},
+    **{e.ABS: "Abs", e.SIGN: "Sign", e.FLOOR: "Floor", e.ROUND: "Round", e.SQRT: "Sqrt", e.EXP: "Exp", e.LOG: "Log"},
+    **{e.SIN: "Sin", e.COS: "Cos", e.RELU: "Relu", e.SIGMOID: "Sigmoid", e.TANH: "Tanh"},
+}
+_LOGICAL = {e.AND: "And", e.OR: "Or", e.XOR: "Xor", e.NOT: "Not"}
+_REDUCTIONS = {SUM: "ReduceSum", MAX: "ReduceMax", FIRST_MAX: "ReduceMax", MIN: "ReduceMin", FIRST_MIN: "ReduceMin"}
+
+
+def _wide(g: Graph, value: Value) -> str:
+    """ONNX Runtime has little arithmetic for booleans and short integers."""
+    return g.cast(value, int32) if value.dtype.itemsize < 4 else g.name(value)
+
+
+def _narrow(g: Graph, name: str, dtype: DType) -> str:
+    return g.cast(name, dtype) if dtype.itemsize < 4 else name
+
+
+def _literal(number: float, like: Value) -> np.ndarray:
+    return np.array(number, like.dtype.numpy)
+
+
+@rule(CONSTANT)
+def _constant(g: Graph, value: Value) -> str:
+    return g.scalar(value.numbers, value.dtype)
+
+
+@rule(*_SAME)
+def _elementwise(g: Graph, value: Value) -> str:
+    operands = [_wide(g, arg) for arg in value.args]
+    if value.op is e.RELU and not value.dtype.is_floating_point:
+        return g.cast(g.add("Max", operands[0], g.add("Sub", operands[0], operands[0])), value.dtype)
+    result = g.add(_SAME[value.op], *operands)
+    return result if value.op in (e.LESS, e.LESS_EQUAL, e.EQUAL) else _narrow(g, result, value.dtype)
+
+
+@rule(*_LOGICAL)
+def _logical(g: Graph, value: Value) -> str:
+    return g.add(("" if value.dtype is bool_ else "Bitwise") + _LOGICAL[value.op], *value.args)
+
+
+@rule((e.CAST, "x"))
+def _cast(g: Graph, value: Value, x: Value) -> str:
+    return g.cast(x, value.dtype)
+
+
+@rule((e.WHERE, "condition", "x", "y"))
+def _where(g: Graph, value: Value, condition: Value, x: Value, y: Value) -> str:
+    return _narrow(g, g.add("Where", condition, _wide(g, x), _wide(g, y)), value.dtype)
+
+
+@rule((e.NOT_EQUAL, "x", "y"))
+def _not_equal(g: Graph, value: Value, x: Value, y: Value) -> str:
+    if x is y and x.dtype.is_floating_point:
+        return g.add("IsNaN", x)
+    return g.add("Not", g.add("Equal", _wide(g, x), _wide(g, y)))
+
+
+@rule(e.FMOD)
+def _fmod(g: Graph, value: Value) -> str:
+    x, y = (_wide(g, arg) for arg in value.args)
+    if value.dtype.is_floating_point:
+        return g.add("Mod", x, y, fmod=1)
+    return _narrow(g, g.add("Sub", x, g.add("Mul", g.add("Div", x, y), y)), value.dtype)
+
+
+@rule((e.TRUNC, "x"))
+def _truncate(g: Graph, value: Value, x: Value) -> str:
+    return g.add("Mul", g.add("Sign", x), g.add("Floor", g.add("Abs", x)))
+
+
+@rule((e.EXPM1, "x"))
+def _expm1(g: Graph, value: Value, x: Value) -> str:
+    """tanh(x / 2) (eˣ + 1), which keeps its digits near 0."""
+    half = g.add("Tanh", g.add("Mul", x, _literal(0.5, x)))
+    return g.add("Mul", half, g.add("Add", g.add("Exp", x), _literal(1, x)))
+
+
+@rule((e.LOG1P, "x"))
+def _log1p(g: Graph, value: Value, x: Value) -> str:
+    """The logarithm of the rounded sum, corrected by what the rounding lost."""
+    total = g.add("Add", x, _literal(1, x))
+    lost = g.add("Div", g.add("Sub", x, g.add("Sub", total, _literal(1, x))), total)
+    return g.add("Add", g.add("Log", total), g.add("Where", g.add("IsNaN", lost), _literal(0, x), lost))
+
+
+@rule((e.ERF, "x"), (e.ATAN, "x"))
+def _in_single_precision(g: Graph, value: Value, x: Value) -> str:
+    """ONNX Runtime has these for float32 alone."""
+    operator = value.op.name.title()
+    return g.add(operator, x) if x.dtype is float32 else g.cast(g.add(operator, g.cast(x, float32)), x.dtype)
+
+
+# ---- reductions
+
+
+def _reduced(g: Graph, operator: str, x: Operand, value: Value, reduction: Value) -> str:
+    """`value` is the reduction itself, or a reshape of it."""
+    axes = reduction.attrs
+    if value.dims == [dim for axis, dim in enumerate(reduction.dims) if axis not in axes]:
+        return g.add(operator, x, g.integers(axes), keepdims=0)
+    return reshaped(g, g.add(operator, x, g.integers(axes)), reduction.dims, value.dims)
+
+
+@rule(*_REDUCTIONS, *[(RESHAPE, op) for op in _REDUCTIONS])
+def _reduction(g: Graph, value: Value) -> str:
+    reduction = value.args[0] if value.op is RESHAPE else value
+    (x,) = reduction.args
+    if not reduction.attrs:
+        return reshaped(g, x, x.dims, value.dims)
+    return _narrow(g, _reduced(g, _REDUCTIONS[reduction.op], _wide(g, x), value, reduction), value.dtype)
+
+
+_MEAN = e.DIV, Named("total", (SUM, "x")), Named("count", CONSTANT)
+
+
+@rule(_MEAN, (RESHAPE, _MEAN))
+def _mean(g: Graph, value: Value, total: Value, x: Value, count: Value) -> str | None:
+    sizes = np.array(count_of([x.dims[axis] for axis in total.attrs]), value.dtype.numpy)
+    if not total.attrs or is_empty(x) or (sizes != count.numbers).any():
+        return None
+    if x.dtype is float32 and x.rank > 3 and total.attrs == tuple(range(2, x.rank)):
+        return reshaped(g, g.add("GlobalAveragePool", x), total.dims, value.dims)
+    return _reduced(g, "ReduceMean", x, value, total)
+
+
+@rule((VARIANCE, "x"))
+def _variance(g: Graph, value: Value, x: Value) -> str:
+    axes = g.integers(value.attrs)
+    centred = g.add("Sub", x, g.add("ReduceMean", x, axes))
+    return g.add("ReduceMean", g.add("Mul", centred, centred), axes)
+
+
+@rule((PICK, "source"))
+def _pick(g: Graph, value: Value, source: Value) -> str:
+    return g.name(source)[value.attrs]
+
+
+def _running(call: Value) -> tuple[Callable[..., Tensor], int]:
+    """Whether a call is a running sum or product, and along which axis: those that trace to the same steps."""
+    (x,) = call.args
+    stand_in = zeros((), dtype=x.dtype).expand(x.nodes[0].shape)
+    for function, axis in itertools.product((cumsum, cumprod), range(x.rank)):
+        nodes = capture(function, (stand_in, axis), {"dtype": x.dtype}).nodes
+        if any(node.op is CALL and node.attrs.program == call.attrs.program for node in nodes):
+            return function, axis
+    raise ExportError(f"The operation {call.attrs.name}, in {call.owner}, has no counterpart in ONNX.")
+
+
+@rule((PICK, Named("call", (CALL, "x"))))
+def _closed_call(g: Graph, value: Value, call: Value, x: Value) -> str:
+    if not x.rank:
+        return g.name(x)
+    if is_empty(x):
+        return g.add("Expand", _literal(1, x), g.integers(value.dims))
+    if call.attrs.name == "product":
+        axes = [axis for axis, (old, new) in enumerate(zip(x.dims, value.dims)) if old != new]
+        return _narrow(g, g.add("ReduceProd", _wide(g, x), g.integers(axes)), x.dtype) if axes else g.name(x)
+    function, axis = _running(call)
+    if function is cumsum:
+        return _narrow(g, g.add("CumSum", _wide(g, x), g.integer(axis)), x.dtype)
+    ones = g.add("Expand", _literal(1, x), g.integers([dim for at, dim in enumerate(x.dims) if at != axis]))
+    ports = [Port(g.unique(name), x.dtype.numpy, (None,) * (x.rank - 1)) for name in ("/product", "/factor")]
+    result = ports[0]._replace(name=g.add("Mul", ports[0].name, ports[1].name))
+    options = {"num_scan_inputs": 1, "scan_input_axes": [axis], "scan_output_axes": [axis]}
+    return g.scan([ones, x], ports, [result, result], **options)[1]
+
+
+# ---- products
+
+
+def _gemm(g: Graph, product: Value, bias: Value | None) -> str | None:
+    a, b, result = product.attrs
+    if not product.dtype.is_floating_point or not len(a) == len(b) == len(result) == 2 or len({*a, *b}) != 3:
+        return None
+    if result[0] not in a or result[1] not in b or result[0] in b or result[1] in a:
+        return None
+    options: dict[str, Any] = {"transA": int(a[0] != result[0]), "transB": int(b[1] != result[1])}
+    return g.add("Gemm", *product.args, bias, **{name: flag for name, flag in options.items() if flag})
+
+
+@rule((e.ADD, Named("product", CONTRACT), "bias"))
+def _linear(g: Graph, value: Value, product: Value, bias: Value) -> str | None:
+    return _gemm(g, product, bias) if bias.dims == product.dims[1:] and not is_empty(product.args[0]) else None
+
+
+def _arranged(g: Graph, x: Value, labels: tuple[int, ...], wanted: list[int]) -> str:
+    order = [labels.index(label) for label in wanted]
+    if x.known is not None and order != sorted(order):
+        return g.constant(x.array.transpose(order), "weight", key=(x, *order))
+    return g.transposed(x, order)
+
+
+@rule((CONTRACT, "a", "b"))
+def _contract(g: Graph, value: Value, a: Value, b: Value) -> str:
+    if is_empty(a):
+        return g.add("Expand", _literal(0, value), g.integers(value.dims))
+    if (gemm := _gemm(g, value, None)) is not None:
+        return gemm
+    left, right, result = value.attrs
+    summed = [label for label in left if label not in result]
+    shared = [label for label in result if label in left and label in right]
+    rows, columns = ([label for label in result if label not in other] for other in (right, left))
+    # MatMul broadcasts leading axes, so they may belong to both operands, or all to one of them.
+    if value.dtype.itemsize >= 4 and len(summed) == 1 and rows and columns:
+        if sum([bool(shared), len(rows) > 1, len(columns) > 1]) <= 1:
+            first = _arranged(g, a, left, [*shared, *rows, *summed])
+            second = _arranged(g, b, right, [*shared, *columns[:-1], *summed, columns[-1]])
+            made = [*shared, *columns[:-1], *rows, columns[-1]]
+            return g.transposed(g.add("MatMul", first, second), [made.index(label) for label in result])
+    words = ["".join(ascii_letters[label] for label in labels) for labels in value.attrs]
+    return _narrow(g, g.add("Einsum", _wide(g, a), _wide(g, b), equation="{},{}->{}".format(*words)), value.dtype)
