@@ -51,6 +51,17 @@ def test_recurrent_models():
     assert leakage(lambda self, x: self.rnn(self.embed(x).reshape(5, 6, 3))[0][-1]) == (True, "", "rnn")
 
 
+def test_padding_that_is_no_token_and_lengths_that_must_stay_sorted():
+    def forward(self, x, lengths):
+        tokens = x.masked_fill(rushlight.arange(5) >= lengths[:, None], 0)
+        packed = nn.utils.rnn.pack_padded_sequence(self.embed(tokens), lengths, batch_first=True)
+        return nn.utils.rnn.pad_packed_sequence(self.rnn(packed)[0])[0]
+
+    lengths = rushlight.tensor([5, 4, 3, 3, 2, 1])
+    x = rushlight.randint(20, (6, 5)).masked_fill(rushlight.arange(5) >= lengths[:, None], -100)
+    assert not diagnose.batch_leakage(Net(forward, embed=nn.Embedding(20, 3), rnn=nn.GRU(3, 4)), (x, lengths)).leaks
+
+
 def test_a_batch_on_another_axis():
     layer, x = nn.GRU(3, 4), rushlight.randn(5, 6, 3)
     assert not diagnose.batch_leakage(layer, x, batch_dim=1).leaks

@@ -14,6 +14,7 @@ from rushlight.diagnose.data import inputs_of, mapped, tensors_in
 from rushlight.diagnose.drawing import note
 from rushlight.diagnose.layers import LayerCall, run_layers
 from rushlight.diagnose.measurement import Measurement, cell
+from rushlight.diagnose.scales import doubles
 from rushlight.nn import Module
 from rushlight.train.non_finite import code_of
 from rushlight.train.objective import plain_module
@@ -51,17 +52,29 @@ class BatchLeakage(Measurement):
             note(axes, self.headline())
 
 
-def _replaced(x: Tensor, rows: np.ndarray, axis: int) -> Tensor:
-    """With some rows taken from their neighbours, which keeps every value inside the model's domain."""
-    values = np.moveaxis(x._array(), axis, 0).copy()
-    others = np.roll(values, 1, 0)[rows]
-    if np.array_equal(others, values[rows]):  # a batch of copies
-        if x.dtype.is_floating_point:
-            others = others + np.random.default_rng(int(rows[0])).random(others.shape)
+def _replaced(inputs: Any, rows: np.ndarray, axis: int) -> Any:
+    """The inputs, with the chosen examples taken whole from the nearest earlier one that stays, or else the first.
+
+    That keeps values inside the model's domain, lengths true to their sequences, and sorted lengths sorted.
+    """
+    count = len(rows)
+    sources = np.maximum.accumulate(np.where(rows, rows.argmin(), np.arange(count)))
+
+    def taken(x: Tensor) -> Tensor:
+        at = 0 if x.dim() == 1 else axis
+        return from_numpy(x._array().take(sources, at)) if x._shape[at : at + 1] == (count,) else x
+
+    changed = mapped(taken, inputs)
+    first = tensors_in(changed)[0]
+    values = first._array().copy()
+    if np.array_equal(values, tensors_in(inputs)[0]._array()):  # a batch of copies
+        chosen = np.moveaxis(values, axis, 0)
+        if first.dtype.is_floating_point:
+            chosen[rows] += np.random.default_rng(int(rows[0])).random(chosen[rows].shape)
         else:
-            others = np.where(others > 0, others - 1, 1)
-    values[rows] = others
-    return from_numpy(np.moveaxis(values, 0, axis))
+            chosen[rows] = chosen[rows] == 0
+        first.copy_(from_numpy(values))
+    return changed
 
 
 class _Response(NamedTuple):
@@ -88,8 +101,10 @@ class _Response(NamedTuple):
 
 def _responses(*runs: Sequence[Tensor]) -> Iterator[_Response]:
     for tensors in zip(*runs):
-        if tensors[0].dim() and tensors[0].numel() and len({tensor._shape for tensor in tensors}) == 1:
-            base, *others = [np.nan_to_num(each._array().astype(np.float64), posinf=0, neginf=0) for each in tensors]
+        if len({tensor.dim() for tensor in tensors}) == 1 and all(each.dim() and each.numel() for each in tensors):
+            # An output may be padded only to its batch's longest sequence.
+            common = tuple(slice(min(sizes)) for sizes in zip(*[tensor._shape for tensor in tensors]))
+            base, *others = [np.nan_to_num(doubles(each)[common], posinf=0, neginf=0) for each in tensors]
             moves = [np.abs(other - base) for other in others]
             yield _Response([move * (move > ROUNDING * np.abs(base).max()) for move in moves])
 
@@ -123,16 +138,8 @@ def batch_leakage(model: Module, example: Any, *, batch_dim: int = 0) -> BatchLe
     count = tensors[0]._shape[batch_dim]
     # Not every other example: a wrong reshape can keep a regular pattern apart by luck.
     group = np.random.default_rng(0).permutation(count) < count // 2
-
-    def varied(rows: np.ndarray) -> Any:
-        def vary(x: Tensor) -> Tensor:
-            is_lengths = x.dim() == 1 < tensors[0].dim() and not x.dtype.is_floating_point  # may have to stay sorted
-            fits = x._shape[batch_dim : batch_dim + 1] == (count,)
-            return _replaced(x, rows, batch_dim) if fits and not is_lengths else x
-
-        return mapped(vary, inputs)
-
-    runs = [run_layers(model, given, training=False).calls for given in (inputs, varied(group), varied(~group))]
+    variants = inputs, _replaced(inputs, group, batch_dim), _replaced(inputs, ~group, batch_dim)
+    runs = [run_layers(model, given, training=False).calls for given in variants]
     response = next(_responses(*[calls[-1].outputs for calls in runs]), None)
     if response is None:
         raise ValueError("Leakage needs a model that returns a tensor with a part for each example.")
