@@ -13,6 +13,7 @@ from rushlight.core import Tensor, no_grad
 from rushlight.core.generator import Generator, drawing_from
 from rushlight.optim.lr_scheduler import OneCycleLR
 from rushlight.tasks.examples import Examples
+from rushlight.tasks.folder import TENSORBOARD_FOLDER
 from rushlight.tasks.messages import TaskError, shows_progress
 from rushlight.tasks.recipe import Recipe
 from rushlight.tasks.task import Plain, Task
@@ -110,6 +111,10 @@ def learn(
     keeps_best = arguments.setdefault("keep_best", validation is not None)
     if recipe.minutes is not None:
         arguments["callbacks"] = [*arguments.get("callbacks", ()), _Budget(60 * recipe.minutes)]
+    if task.options.tensorboard:
+        from rushlight.interop.tensorboard import TensorBoard  # it needs an extra
+
+        arguments["callbacks"] = [*arguments.get("callbacks", ()), TensorBoard(folder / TENSORBOARD_FOLDER)]
     history = fit(
         task.model(network).train(),
         task.loss(recipe),

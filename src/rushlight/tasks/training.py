@@ -113,10 +113,10 @@ def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwri
             if own is not None and ranks.leads:
                 write_atomically(folder.path / CODE_FILE, own.source)
             say(*(f"{name:8}{text}" for name, text in described(task, description, network, start).items()))
-            if ranks.leads and not earlier:
+            if not earlier:
                 from rushlight.tasks.checking import say_findings  # predicting can do without the diagnostics
 
-                say_findings(task, network, splits["train"], recipe)
+                ranks.by_leader(lambda: say_findings(task, network, splits["train"], recipe))
             result = learn(task, network, splits, description["architecture"], recipe, folder.path)
 
             def finish() -> None:
