@@ -1,4 +1,4 @@
-"""Tensors to and from other libraries, through DLPack. Both directions copy, since values here never change in place."""
+"""Tensors to and from other libraries, through DLPack. Both directions copy, so that no write crosses."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ import builtins
 from collections.abc import Callable
 from typing import Any
 
-from rushlight.core import gradients, hooks, printing
+from rushlight.core import dlpack, gradients, hooks, printing
 from rushlight.core.devices import CPU, Device, DeviceLike
 from rushlight.core.functions import (
     arithmetic,
@@ -234,7 +234,7 @@ class Methods:
     index_select = gathering.index_select
     masked_scatter = gathering.masked_scatter
     masked_select = gathering.masked_select
-    nonzero = gathering.nonzero
+    nonzero = argwhere = gathering.nonzero
     scatter = gathering.scatter
     scatter_add = gathering.scatter_add
     take = gathering.take
@@ -357,6 +357,8 @@ class Methods:
     __array__ = conversion.as_array
     __array_wrap__ = protocols.from_ufunc
     __array_priority__ = 1000  # `array * tensor` is left to the tensor
+    __dlpack__ = dlpack.capsule_of
+    __dlpack_device__ = dlpack.device_of
     __repr__ = printing.describe
     __format__ = printing.formatted
     __reduce_ex__ = protocols.pickled

@@ -69,6 +69,7 @@ from rushlight.core.grad_mode import enable_grad, inference_mode, is_grad_enable
 from rushlight.core.functions.sampling import (
     bernoulli, multinomial, normal, rand, rand_like, randint, randint_like, randn, randn_like, randperm,
 )
+from rushlight.core.dlpack import from_dlpack
 from rushlight.core.serialization import load, save
 from rushlight.core.functions.inplace import accepts_out as _out
 

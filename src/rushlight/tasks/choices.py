@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from importlib.util import find_spec
 from typing import Any
 
 from rushlight.tasks.examples import Examples
@@ -13,7 +14,7 @@ from rushlight.tasks.own_model import OwnModel, is_own
 from rushlight.tasks.recipe import Recipe
 from rushlight.tasks.task import Plain, Task
 
-_PIPELINES = frozenset({"task", "val", "test", "val_fraction", "test_fraction", "model", "weights"})
+_PIPELINES = frozenset({"task", "val", "test", "val_fraction", "test_fraction", "model", "weights", "tensorboard"})
 _PATHS = frozenset({"val", "test", "model"})  # these may move between starting and resuming, and are digested
 _OPEN_ENDED = 9999  # epochs, where a time budget decides
 _SGD_RATE = 30  # plain gradients need larger steps than normalised ones
@@ -28,6 +29,8 @@ def check_honoured(kind: type[Task], options: Options) -> None:
     """Before any reading. Whether the model has a use for an option is known only once it has been chosen."""
     if unused := unhonoured(kind, options):
         raise TaskError(f"The task {kind.name} has no use for {' or '.join(unused)}.")
+    if options.tensorboard and find_spec("tensorboardX") is None:
+        raise TaskError('--tensorboard needs `pip install "rushlight[tensorboard]"`.')
     if options.model is not None and not is_own(options.model) and options.model not in kind.models:
         raise TaskError(
             f"The task {kind.name} has no model {options.model!r}. "
@@ -62,9 +65,9 @@ def resumed(description: Mapping[str, Any], options: Options) -> Options:
     own = {"task": description["task"], "model": description["architecture"]["name"]}
     recorded, given = {**description["architecture"], **description["recipe"], **own}, options.given()
     recorded |= Options.of(description["options"]).given()
-    is_path = {name for name in _PATHS if name != "model" or description["code"]}
+    may_differ = {"tensorboard"} | {name for name in _PATHS if name != "model" or description["code"]}
     for name, value in given.items():
-        if name not in is_path and value != recorded.get(name):
+        if name not in may_differ and value != recorded.get(name):
             started = (
                 f"with {option(name)} {recorded[name]}" if recorded.get(name) is not None else f"without {option(name)}"
             )
@@ -74,5 +77,5 @@ def resumed(description: Mapping[str, Any], options: Options) -> Options:
             )
     if description["code"] and "model" not in given:
         raise TaskError(f"The run trains {own['model']}. Give that --model again, for no code is run unasked.")
-    paths = {name: given[name] for name in is_path & given.keys()}
-    return Options.of({**description["options"], "task": description["task"], **paths})
+    changed = {name: given[name] for name in may_differ & given.keys()}
+    return Options.of({**description["options"], "task": description["task"], **changed})

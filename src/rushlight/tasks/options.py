@@ -43,6 +43,7 @@ COLUMN = Kind(str, "a column's name, or its position from 1", "COLUMN")
 COLUMNS = COLUMN._replace(type=list)
 
 DATA, READING, MODEL, RECIPE = "Data", "Reading", "Model", "Recipe (chosen from the data unless given)"
+LOGS = "Logs"
 
 
 def _option(kind: Kind, panel: str, text: str) -> Any:
@@ -114,6 +115,8 @@ class Options:
     clip_norm: float | None = _option(POSITIVE, RECIPE, "The limit on each step's gradient.")
     shift: int | None = _option(WHOLE, RECIPE, "Move training images by up to this many pixels.")
     flip: bool | None = _option(SWITCH, RECIPE, "Mirror training images at random.")
+
+    tensorboard: bool | None = _option(SWITCH, LOGS, "Log each epoch for TensorBoard, in RUN/tensorboard.")
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():

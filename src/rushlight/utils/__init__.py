@@ -1,5 +1,5 @@
 """PyTorch's module paths, as re-exports."""
 
-from rushlight.utils import data
+from rushlight.utils import data, dlpack
 
-__all__ = ["data"]
+__all__ = ["data", "dlpack"]

@@ -1,0 +1,27 @@
+"""PyTorch modules as Rushlight modules. PyTorch is imported by the conversion, and not needed after it."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import Any
+
+from rushlight.interop.pytorch.program import ConversionError
+from rushlight.nn import Module
+
+__all__ = ["ConversionError", "from_torch"]
+
+
+def from_torch(module: Any) -> Module:
+    """An equal, trainable copy of a `torch.nn.Module`, which is left as it was.
+
+    The copy has the same tree of modules, state-dict keys, modes, frozen parameters and tied weights. Built-in layers
+    become Rushlight's own. Any other `forward` is traced with torch.fx, along each of its branches.
+
+    Raises:
+        ConversionError: Something has no equal in Rushlight. The message names it, and its place.
+    """
+    if find_spec("torch") is None:
+        raise ModuleNotFoundError("from_torch needs PyTorch, which is not installed.", name="torch")
+    from rushlight.interop.pytorch.exploring import convert
+
+    return convert(module)

@@ -1,0 +1,161 @@
+"""Rushlight's equals of PyTorch's functions, methods and values. Nearly all have the same name."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from inspect import signature
+from typing import Any
+
+import numpy as np
+import torch
+
+from rushlight import core
+from rushlight.graph.dtypes import BY_NAME
+from rushlight.interop.pytorch import supplements
+from rushlight.interop.pytorch.program import ConversionError, resolved
+from rushlight.nn.utils.rnn import PackedSequence
+
+_NAMESPACES = {
+    torch.nn.functional: "rushlight.nn.functional",
+    torch: "rushlight",
+    torch.linalg: "rushlight.linalg",
+    torch.nn.utils.rnn: "rushlight.nn.utils.rnn",
+    **{module: module.__name__ for module in (operator, math, builtins, supplements)},
+}
+_RENAMED = {
+    torch._assert: f"{supplements.__name__}:check",
+    torch._weight_norm: f"{supplements.__name__}:weight_norm",
+    torch.vdot: "rushlight:dot",  # there are no complex numbers
+    torch.special.expit: "rushlight:sigmoid",
+    **{getattr(torch.special, name): f"rushlight:{name}" for name in ("erf", "erfc", "expm1", "log1p", "logit")},
+}
+_RENAMED_MEMBERS = {"__rdiv__": "__rtruediv__", "__idiv__": "__itruediv__", "H": "T", "mH": "mT", "conj": "positive"}
+_CLASSES = {torch.Tensor: core.Tensor, torch.Size: core.Size, torch.nn.utils.rnn.PackedSequence: PackedSequence}
+_HALVES = torch.float16, torch.bfloat16
+PLAIN = bool, int, float, str, type(None), type(...), range, enum.Enum
+SYMBOLS = torch.dtype, torch.device, torch.memory_format, np.generic
+
+
+class Unsupported(Exception):
+    """Says what cannot be converted. Whoever knows the place makes a ConversionError of it."""
+
+    def at(self, place: str) -> ConversionError:
+        return ConversionError(f"Cannot convert {place}: {self}")
+
+
+@cache
+def _spellings() -> dict[int, list[tuple[Any, str]]]:
+    """By identity, because one name can mean two functions: `torch.batch_norm` is not `F.batch_norm`."""
+    found = defaultdict(list)
+    for namespace in _NAMESPACES:
+        for name, value in vars(namespace).items():
+            found[id(value)].append((namespace, name))
+    return found
+
+
+def equal_function(function: Any) -> str | None:
+    if function in _RENAMED:
+        return _RENAMED[function]
+    for namespace, name in _spellings().get(id(function), ()):
+        if hasattr(import_module(_NAMESPACES[namespace]), name):
+            return f"{_NAMESPACES[namespace]}:{name}"
+    return None
+
+
+def _name_of(function: Any) -> str:
+    return torch.overrides.resolve_name(function) or getattr(function, "__qualname__", None) or str(function)
+
+
+def _without_defaults(function: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """PyTorch's functions pass on all of their arguments, the private and the deprecated ones too."""
+    try:
+        defaults = {name: each.default for name, each in signature(function).parameters.items()}
+    except (TypeError, ValueError):
+        return kwargs
+    return {name: value for name, value in kwargs.items() if not is_same(value, defaults.get(name, kwargs))}
+
+
+def is_same(value: Any, other: Any) -> bool:
+    return value is other or (isinstance(value, PLAIN) and type(value) is type(other) and value == other)
+
+
+def _check_arguments(ours: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    try:
+        known = signature(ours)
+    except ValueError:  # some of Python's own functions have none
+        return
+    try:
+        known.bind(*args, **kwargs)
+    except TypeError as error:
+        raise Unsupported(f"Rushlight's {name} does not take these arguments ({error}).") from None
+
+
+def function_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The name of the function to call in its place, and its keyword arguments."""
+    if (name := equal_function(function)) is None:
+        raise Unsupported(f"{_name_of(function)} has no equal in Rushlight.")
+    kwargs = _respelt(_without_defaults(function, kwargs))
+    _check_arguments(resolved(name), name.partition(":")[2], args, kwargs)
+    return name, kwargs
+
+
+def method_call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    name = equal_member(name)
+    if name != "__call__" and callable(method := getattr(core.Tensor, name, None)):
+        kwargs = _respelt(kwargs)
+        _check_arguments(method, f"Tensor.{name}", args, kwargs)
+    return f".{name}", kwargs
+
+
+def _respelt(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """PyTorch's native functions also take NumPy's names for two arguments."""
+    aliases = {"axis": "dim", "keepdims": "keepdim"}
+    return {aliases.get(name, name): value for name, value in kwargs.items() if name != "_stacklevel"}
+
+
+def equal_member(name: str) -> str:
+    """Of a method or attribute. A name that no PyTorch tensor has belongs to something else, such as a named tuple."""
+    name = _RENAMED_MEMBERS.get(name, name)
+    if hasattr(torch.Tensor, name) and not hasattr(core.Tensor, name) and name not in ("values", "indices"):
+        raise Unsupported(f"Tensor.{name} has no equal in Rushlight.")
+    return name
+
+
+def equal_value(value: Any) -> Any:
+    """A constant other than a tensor or a container."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, PLAIN):
+        return value
+    if isinstance(value, type) and (value in _CLASSES or not value.__module__.startswith("torch")):
+        return _CLASSES.get(value, value)
+    if isinstance(value, torch.device) and value.type == "cpu":
+        return core.device("cpu")
+    name = str(value).removeprefix("torch.") if isinstance(value, SYMBOLS) else None
+    if isinstance(value, torch.dtype) and name in BY_NAME:
+        return BY_NAME[name]
+    if isinstance(value, torch.memory_format):
+        return getattr(core, str(name))
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    raise Unsupported(f"{value if name else 'a value of type ' + type(value).__name__} has no equal in Rushlight.")
+
+
+def equal_tensor(tensor: Any) -> core.Tensor:
+    """A copy of the values. Half precision becomes float32, as in `load`."""
+    if torch.nn.parameter.is_lazy(tensor):
+        raise Unsupported("a lazy layer has no shape yet. Call the model once first.")
+    if tensor.is_meta or tensor.is_quantized or tensor.is_nested or tensor.layout is not torch.strided:
+        raise Unsupported("meta, quantized, nested and sparse tensors have no equal in Rushlight.")
+    if tensor._backward_hooks:
+        raise Unsupported("a tensor has a gradient hook. Remove it, and register one on the converted tensor.")
+    values = tensor.detach().float() if tensor.dtype in _HALVES else tensor
+    equal_value(values.dtype)
+    return core.from_numpy(values.numpy(force=True))

@@ -1,0 +1,33 @@
+"""Functions that traced programs call, and that Rushlight's public names lack."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rushlight.core import Tensor
+from rushlight.interop.pytorch.patterns import GAP, mapped, match
+from rushlight.nn import Module
+from rushlight.nn.utils.magnitude import _scaled
+
+
+def is_training(module: Module) -> bool:
+    module._watch()  # it may lie outside the module that asks
+    return module.training
+
+
+def unpack(pattern: Any, value: Any) -> list[Any] | None:
+    """`match`, for a pattern whose gaps are spelt `...`, since a program fills in every slot among its arguments."""
+    return match(mapped(pattern, lambda leaf: GAP if leaf is ... else leaf), value)
+
+
+def fits(pattern: Any, value: Any) -> bool:
+    return unpack(pattern, value) is not None
+
+
+def check(condition: Any, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    return _scaled(g, v, None if dim == -1 else dim % v.dim())

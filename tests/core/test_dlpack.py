@@ -1,0 +1,53 @@
+"""Tensors cross to and from NumPy and PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+
+import rushlight
+from rushlight.graph.dtypes import BY_NAME
+from rushlight.utils.dlpack import to_dlpack
+from tests.support import assert_close
+
+VIEWS = {
+    "whole": lambda x: x,
+    "transposed": lambda x: x.swapaxes(0, 2),
+    "strided": lambda x: x[1:, ::2],
+    "scalar": lambda x: x[1, 2, 3, ...],
+    "empty": lambda x: x[:0],
+}
+
+
+@pytest.mark.parametrize("dtype", BY_NAME)
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_values_types_and_layouts_survive(dtype, view):
+    array = np.random.default_rng(0).integers(3, size=(2, 3, 4)).astype(dtype)
+    ours, theirs, expected = view(rushlight.tensor(array)), view(torch.tensor(array)), view(array)
+    outwards = np.asarray(ours), np.from_dlpack(ours), torch.from_dlpack(ours), torch.from_dlpack(to_dlpack(ours))
+    inwards = map(rushlight.from_dlpack, (expected, theirs, torch.utils.dlpack.to_dlpack(theirs), ours))
+    for result in *outwards, *inwards:
+        assert_close(result, expected)
+
+
+def test_neither_side_sees_the_others_writes():
+    ours, theirs = rushlight.arange(3.0) + 1, torch.ones(3)
+    exported, imported = torch.from_dlpack(ours), rushlight.from_dlpack(theirs)
+    exported += 10
+    theirs += 10
+    assert (ours.tolist(), imported.tolist(), exported.tolist()) == ([1, 2, 3], [1, 1, 1], [11, 12, 13])
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: np.from_dlpack(rushlight.ones(2, requires_grad=True)), BufferError, "detach"),
+        (lambda: rushlight.ones(2).__dlpack__(copy=False), BufferError, "cannot share"),
+        (lambda: rushlight.from_dlpack(np.ones(2), copy=False), BufferError, "cannot share"),
+        (lambda: rushlight.from_dlpack(torch.ones(2, dtype=torch.bfloat16)), BufferError, "bfloat16"),
+        (lambda: rushlight.from_dlpack(np.ones(2, complex)), TypeError, "complex128"),
+        (lambda: rushlight.from_dlpack([1, 2]), TypeError, "not list"),
+    ],
+)
+def test_refusals(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

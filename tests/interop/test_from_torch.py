@@ -1,0 +1,547 @@
+"""Converted modules compute what their originals do."""
+
+import copy
+import dataclasses
+import io
+import math
+import pickle
+import random
+import runpy
+import subprocess
+import sys
+from collections import namedtuple
+from math import sqrt
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.utils import parametrizations, parametrize
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+import rushlight
+from rushlight import from_torch
+from rushlight.interop.pytorch import ConversionError
+from tests.interop import torch_networks
+from tests.support import assert_close
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape)
+
+
+def module(forward, **members):
+    """A PyTorch module with this forward and these attributes."""
+    made = type("Net", (nn.Module,), {"forward": forward})()
+    for name, member in members.items():
+        setattr(made, name, member)
+    return made
+
+
+def results(library, model, arrays):
+    """The output, every gradient under a random upstream one, and the state afterwards."""
+    inputs = [library.tensor(array, requires_grad=array.dtype.kind == "f") for array in arrays]
+    model.zero_grad()
+    output = model(*[each.clone() for each in inputs])
+    if output.requires_grad:
+        (output * library.tensor(normal(*output.shape)).to(output.dtype)).sum().backward()
+    gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
+    return output, [each.grad for each in inputs], gradients, dict(model.state_dict())
+
+
+def assert_equal(source, *arrays, modes=(True, False), tolerance=1e-9):
+    """In float64, where no rounding can tip a ReLU or a maximum the other way."""
+    converted = from_torch(source.double())
+    for mode in modes:
+        actual = results(rushlight, converted.train(mode), arrays)
+        assert_close(actual, results(torch, source.train(mode), arrays), tolerance)
+    return converted
+
+
+def benchmark_models():
+    """Their source runs under either library, and asks a harness which."""
+    with patch.dict(sys.modules, harness=SimpleNamespace(library=lambda: torch)):
+        return SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "workloads.py")))
+
+
+# ---- whole networks
+
+
+@pytest.mark.parametrize("name", ["ResNet", "MobileNet", "EfficientNet"])
+def test_image_networks(name):
+    source = getattr(torch_networks, name)()
+    with torch.no_grad():
+        for parameter in source.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    # PyTorch's gradient of hardsigmoid has 1/6 rounded to float32, which is 3e-8 off.
+    assert_equal(source, normal(3, 3, 17, 20), tolerance=1e-7 if name == "MobileNet" else 1e-9)
+
+
+workloads = benchmark_models()
+TOKENS = np.random.default_rng(0).integers(9, size=(3, 5))
+WORKLOADS = {
+    "mlp": (lambda: workloads.mlp(7, 6, 5), normal(3, 7)),
+    "vgg": (lambda: workloads.vgg(4, 3, 4), normal(3, 3, 4, 4)),
+    "residual": (lambda: workloads.staged(nn.Identity(), workloads.Residual, 4, (4, 6), 1), normal(3, 4, 4, 4)),
+    "mobile": (lambda: workloads.staged(nn.Identity(), workloads.Inverted, 2, (2,), 1), normal(3, 2, 4, 4)),
+    "tcn": (lambda: workloads.Dilated(3, 4, 3, 2), normal(3, 3, 9)),
+    "rnn": (lambda: workloads.Classifier(nn.RNN, 3, 4), normal(3, 5, 3)),
+    "packed gru": (lambda: workloads.Classifier(nn.GRU, 3, 4, 1, True), normal(3, 5, 3), np.array([2, 5, 1])),
+    "language": (lambda: workloads.LanguageModel(nn.LSTM, 9, 3, 4, 1), TOKENS),
+}
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_the_benchmarks_models(name):
+    build, *arrays = WORKLOADS[name]
+    assert_equal(build(), *arrays, modes=[True])
+
+
+def test_a_compiled_step_is_traced_once_for_each_mode():
+    model = from_torch(nn.Sequential(torch_networks.MBConv(2, 2, 3, 1, 0.2), nn.Flatten()))
+    optimizer, x = rushlight.optim.Adam(model.parameters(), 0.05), rushlight.randn(8, 2, 3, 3)
+
+    @rushlight.compile
+    def step():
+        optimizer.zero_grad()
+        loss = model(x).square().mean()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    losses = [step().item() for _ in range(3)]
+    traces = step.traces
+    losses += [step().item() for _ in range(20)]
+    assert step.traces == traces <= 2  # the optimizer makes its state in the first
+    assert losses[-1] < losses[0] / 2
+    assert model[0].bn1.num_batches_tracked.item() == 23
+    fast = rushlight.compile(model.eval())
+    with rushlight.no_grad():
+        for _ in range(3):
+            assert_close(fast(x), model(x))
+    assert fast.traces == 1
+
+
+# ---- layers and state
+
+LAYERS = [
+    nn.Conv1d(4, 6, 3, padding="same", dilation=2, groups=2, padding_mode="circular"),
+    nn.ConvTranspose1d(4, 2, 3, 2, 1, output_padding=1, bias=False),
+    nn.BatchNorm1d(4, momentum=None, affine=False),
+    nn.InstanceNorm1d(4, affine=True),
+    nn.GroupNorm(2, 4, eps=0.1),
+    nn.LayerNorm([4, 6], bias=False),
+    nn.AvgPool1d(3, 2, 1, ceil_mode=True, count_include_pad=False),
+    nn.Upsample(scale_factor=2, mode="linear", align_corners=True),
+    nn.PReLU(4),
+    nn.GELU("tanh"),
+    nn.Hardtanh(-0.2, 0.3),
+    nn.Unflatten(2, (2, 3)),
+    nn.ConstantPad1d((1, 2), 0.5),
+    nn.modules.linear.NonDynamicallyQuantizableLinear(6, 2),
+]
+
+
+@pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)
+def test_layers_keep_their_settings(layer):
+    assert type(assert_equal(layer, normal(3, 4, 6))).__module__.startswith("rushlight.nn")
+
+
+def test_recurrent_layers_and_losses_keep_their_settings():
+    rnn = from_torch(nn.RNN(2, 3, 2, "relu", bias=False, dropout=0.25, bidirectional=True))
+    assert (rnn.nonlinearity, rnn.bias, rnn.dropout, rnn.bidirectional) == ("relu", False, 0.25, True)
+    assert from_torch(nn.LSTM(2, 3, proj_size=2)).proj_size == 2
+    assert_equal(nn.EmbeddingBag(9, 2, mode="sum", padding_idx=1), TOKENS, modes=[True])
+    assert_equal(nn.CrossEntropyLoss(torch.rand(4), ignore_index=1, label_smoothing=0.1), normal(3, 4), np.arange(3))
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+def test_transformers():
+    def forward(self, x):
+        mask = nn.Transformer.generate_square_subsequent_mask(x.size(1), dtype=x.dtype)
+        y = self.whole(self.first(x), x, tgt_mask=mask)
+        return self.attention(y, x[..., :2], x[..., :3], need_weights=False)[0]
+
+    whole = nn.Transformer(4, 2, 1, 1, 6, 0.0, "gelu", batch_first=True, norm_first=True, layer_norm_eps=0.1)
+    attention = nn.MultiheadAttention(4, 2, bias=False, add_bias_kv=True, kdim=2, vdim=3, batch_first=True)
+    first = nn.TransformerEncoderLayer(4, 1, 3, 0.0, nn.PReLU())
+    assert_equal(module(forward, first=first, whole=whole, attention=attention), normal(2, 3, 4), modes=[True])
+
+
+def test_modes_frozen_flags_ties_and_buffers():
+    shared = nn.Linear(3, 3)
+    source = module(
+        lambda self, x: self.out(self.again(self.first(self.norm(self.embed(x))))) * self.scale + self.shift,
+        embed=nn.Embedding(9, 3, padding_idx=0),
+        norm=nn.BatchNorm1d(5).eval().requires_grad_(False),
+        first=shared,
+        again=shared,
+        out=nn.Linear(3, 9, bias=False),
+        scale=nn.Buffer(torch.tensor(2.0), persistent=False),
+        shift=torch.arange(9.0),
+        absent=None,
+    )
+    source.out.weight = source.embed.weight
+    model = from_torch(source)
+    assert list(model.state_dict()) == list(source.state_dict())
+    assert [(name, each.training) for name, each in model.named_modules()] == [
+        (name, each.training) for name, each in source.named_modules()
+    ]
+    assert [each.requires_grad for each in model.parameters()] == [each.requires_grad for each in source.parameters()]
+    assert model.out.weight is model.embed.weight
+    assert model.first is model.again
+    assert "scale" in dict(model.named_buffers())
+    assert_equal(source, TOKENS)
+
+
+def test_containers():
+    def forward(self, x):
+        for weight, layer in zip(self.weights, self.layers[1:]):
+            x = self.named["act"](layer(x)) * weight + self.shifts["b"]
+        return self.stack[:1](x) + sum(parameter.sum() for parameter in self.stack.parameters())
+
+    source = module(
+        forward,
+        weights=nn.ParameterList([torch.randn(3), torch.randn(3)]),
+        layers=nn.ModuleList(nn.Linear(3, 3) for _ in range(3)),
+        named=nn.ModuleDict({"act": nn.Tanh()}),
+        shifts=nn.ParameterDict({"b": torch.randn(3)}),
+        stack=nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1)),
+    )
+    assert len(assert_equal(source, normal(2, 3)).layers) == 3
+
+
+class Symmetric(nn.Module):
+    def forward(self, weight):
+        return weight.triu() + weight.triu(1).T
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
+@pytest.mark.parametrize(
+    "normalise",
+    [
+        nn.utils.weight_norm,
+        nn.utils.spectral_norm,
+        parametrizations.weight_norm,
+        parametrizations.spectral_norm,
+        lambda layer: parametrize.register_parametrization(layer, "weight", Symmetric()),
+    ],
+)
+def test_parametrisations(normalise):
+    source = module(lambda self, x: self.layer(x).tanh(), layer=normalise(nn.Linear(3, 3).double()))
+    assert_equal(source, normal(2, 3), modes=(True, True, False))
+
+
+def test_a_subclass_of_a_layer_is_still_that_layer():
+    class Summary(nn.GRU):
+        def forward(self, x):
+            return super().forward(x.flip(0))[1]
+
+    model = assert_equal(Summary(3, 4), normal(5, 2, 3))
+    assert isinstance(model, rushlight.nn.GRU)
+    assert repr(model) == "Summary(3, 4)"
+
+
+def test_weights_go_back_through_safetensors(tmp_path):
+    source = torch_networks.MobileNet()
+    model = from_torch(source)
+    with rushlight.no_grad():
+        for parameter in model.parameters():
+            parameter += 1
+    assert source.classifier[1].bias.abs().max() < 0.5  # the copy shares nothing
+    rushlight.save(model.state_dict(), tmp_path / "weights.safetensors")
+    source.load_state_dict(safetensors.torch.load_file(tmp_path / "weights.safetensors"))
+    assert_close(dict(model.state_dict()), dict(source.state_dict()))
+
+
+def test_half_precision_and_channels_last():
+    source = nn.Conv2d(2, 3, 2).to(torch.bfloat16, memory_format=torch.channels_last)
+    assert_close(from_torch(source).weight, source.weight.float())
+
+
+def test_parts_can_be_replaced_hooked_and_called():
+    source = torch_networks.ResNet().eval()
+    model, seen, x = from_torch(source), [], rushlight.zeros(2, 3, 8, 8)
+    model.fc = rushlight.nn.Linear(32, 4)
+    model.layer2[0].register_forward_hook(lambda layer, inputs, output: seen.append(output.shape))
+    assert model(x).shape == (2, 4)
+    assert seen == [(2, 32, 1, 1)]
+    assert model.layer1[1](rushlight.zeros(1, 16, 3, 3)).shape == (1, 16, 3, 3)
+
+
+def test_a_copy_and_a_pickle_stand_alone_and_need_no_pytorch():
+    model = from_torch(module(lambda self, x: self.fc(x).relu() + torch.ones(2, dtype=x.dtype), fc=nn.Linear(3, 2)))
+    x, twin = rushlight.ones(3), copy.deepcopy(model)
+    expected, pickled = model(x).tolist(), pickle.dumps(model)
+    rushlight.nn.init.constant_(model.fc.bias, 9)
+    assert twin(x).tolist() == expected
+    script = "import pickle, sys, rushlight; sys.modules['torch'] = None; "
+    script += "print(pickle.load(sys.stdin.buffer)(rushlight.ones(3)).tolist())"
+    printed = subprocess.run([sys.executable, "-c", script], input=pickled, capture_output=True, check=True).stdout
+    assert printed.decode().strip() == str(expected)
+
+
+def test_conversion_leaves_no_mark():
+    def state():
+        saved = io.BytesIO()
+        torch.save(source.state_dict(), saved)
+        attributes = [sorted(vars(each)) for each in (*source.modules(), nn.Module, torch_networks)]
+        generators = torch.get_rng_state().tolist(), rushlight.get_rng_state().tolist()
+        return saved.getvalue(), attributes, generators, nn.Module.__call__, nn.Linear.forward, math.ceil
+
+    source = torch_networks.EfficientNet(0.2)
+    before = state()
+    from_torch(source)
+    assert state() == before
+    source.blocks.append(module(lambda self, x: torch.fft.fft(x)))
+    before = state()
+    with pytest.raises(ConversionError):
+        from_torch(source)
+    assert state() == before
+
+
+def test_a_setting_that_tracing_read_cannot_be_changed():
+    model = from_torch(torch_networks.DropPath(0.5))
+    assert model.drop_prob == 0.5
+    with pytest.raises(AttributeError, match="would have no effect"):
+        model.drop_prob = 0.1
+
+
+# ---- what plain torch.fx bakes in or loses
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: module(lambda self, x: F.dropout(x, 0.5, self.training)),
+        lambda: torch_networks.DropPath(0.5),
+        lambda: torch_networks.StochasticDepth(0.5),
+    ],
+)
+@pytest.mark.parametrize("mode_at_conversion", [True, False])
+def test_each_module_follows_its_own_mode(build, mode_at_conversion):
+    model = from_torch(nn.Sequential(build(), build()).train(mode_at_conversion))
+    fast, x = rushlight.no_grad()(rushlight.compile(model)), rushlight.ones(64, 2)
+    for run in model, fast:
+        for first, second, kept in (True, True, 4), (False, True, 2), (True, False, 2):
+            model[0].train(first), model[1].train(second)
+            assert set(run(x).flatten().tolist()) == {0, kept}
+            assert not run(x).equal(run(x))
+        model.eval()
+        assert run(x).equal(x)
+
+
+def test_a_random_draw_without_any_input_is_fresh():
+    model = from_torch(module(lambda self, x: x + torch.randn(3)))
+    assert not model(rushlight.zeros(3)).equal(model(rushlight.zeros(3)))
+
+
+def in_place(self, x):
+    alias, total, legacy = x, torch.zeros(x.size(0), 3, dtype=x.dtype), torch.DoubleTensor([1, 2, 3])
+    x *= 2
+    total[:, 1:] = alias[:, :2]
+    legacy += x.detach()[0]
+    return total * legacy
+
+
+def running_mean(self, x):
+    with torch.no_grad():
+        centre = x.mean(0)
+        if self.training:
+            self.mean += 0.1 * (centre - self.mean)
+            self.calls.data.add_(1)
+    return (x - centre) * self.mean / self.calls.clamp(min=1)
+
+
+def by_shape(self, x):
+    assert x.dim() <= 3, "too many dimensions"
+    if x.dim() == 2 and len(x) > 1:
+        return x.softmax(-1) / sqrt(x.size(-1))
+    return x.masked_fill(x < 0, torch.finfo(x.dtype).min).softmax(-1)
+
+
+FORWARDS = {
+    "in place": in_place,
+    "buffers and no_grad": running_mean,
+    "shapes": by_shape,
+    "values": lambda self, x: x.exp() if x.sum() > 0 else x.sin(),
+    "a buffer's value": lambda self, x: x.exp() if self.calls else x.sin(),
+    "arithmetic on parameters": lambda self, x: x @ (1 / (2 - self.weight.T**2)) + sum(row for row in self.weight),
+    "a layer made on the spot": lambda self, x: nn.Softmax(dim=1)(x),
+    "named results": lambda self, x: torch.max(x, axis=1).values * x.min(1).indices + self.calls.item(),
+    "constants": lambda self, x: x * torch.hann_window(3, dtype=torch.float64) * np.float32(2),
+    "a parameter sized by the input": lambda self, x: (
+        self.weight[0].expand(len(x), -1) * self.weight[: x.size(0)]
+        + self.mean.repeat(x.shape[0], 1)
+        + self.mean.view(1, 3) * torch.arange(x.size(1)) * torch.full((x.size(0), 1), 2.0) * torch.tensor([x.size(0)])
+    ),
+    "einsum": lambda self, x: torch.einsum("bi,ij->bj", x, self.weight) / torch.linalg.norm(x),
+}
+
+
+@pytest.mark.parametrize("name", FORWARDS)
+def test_forward(name):
+    members = {"mean": nn.Buffer(torch.ones(3)), "calls": nn.Buffer(torch.tensor(0))}
+    source = module(FORWARDS[name], weight=nn.Parameter(torch.rand(3, 3)), **members)
+    for x in normal(2, 3), -normal(2, 3), normal(1, 3):
+        assert_equal(source, x, modes=(True, True, False))
+
+
+def test_the_models_own_errors_are_raised_when_they_apply():
+    with pytest.raises(AssertionError, match=r"Net \(test_from_torch.py, line \d+\): too many dimensions"):
+        from_torch(module(by_shape))(rushlight.zeros(1, 1, 1, 1))
+
+
+def test_a_failing_step_names_its_line():
+    with pytest.raises(RuntimeError) as caught:
+        from_torch(module(lambda self, x: x.view(7)))(rushlight.zeros(3))
+    assert "converted from Net (test_from_torch.py, line" in caught.value.__notes__[0]
+
+
+def test_optional_and_keyword_arguments():
+    def forward(self, x, state, mask=None, *, steps=2, act=torch.tanh):
+        for _ in range(steps):
+            x = act(x if state is None else x + state)
+        return x if mask is None else x * mask
+
+    source = module(forward)
+    model = from_torch(source)
+    calls = [lambda f, x: f(x, None), lambda f, x: f(x, x, steps=2), lambda f, x: f(mask=x, state=None, x=x)]
+    for call in calls:
+        assert_close(call(model, rushlight.tensor([0.5])), call(source, torch.tensor([0.5])))
+    with pytest.raises(ConversionError, match="as a Python number"):
+        model(rushlight.ones(1), None, steps=3)
+    with pytest.raises(ConversionError, match="was not traced for"):
+        model(None, None)
+
+
+Pair = namedtuple("Pair", "main extra")
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    logits: object
+    parts: dict
+
+
+def test_structures_pass_between_modules():
+    def dense(self, given):
+        return torch.cat([given] if isinstance(given, torch.Tensor) else list(given), 1).sum(1, keepdim=True)
+
+    def forward(self, *inputs):
+        features = list(inputs)
+        for _ in range(2):
+            features.append(self.dense(features))
+        main, extra = self.head(self.take(features) + self.take(features) * self.dense(inputs[0]))
+        return Output(main if extra is None else main + extra, {"left": len(features)})
+
+    head = module(lambda self, x: Pair(x, x.sin() if self.training else None))
+    source = module(forward, dense=module(dense), head=head, take=module(lambda self, stack: stack.pop()))
+    model = from_torch(source)
+    for mode in True, False:
+        model.head.train(mode), source.head.train(mode)
+        actual, expected = model(*rushlight.ones(2, 1, 3)), source(*torch.ones(2, 1, 3))
+        assert type(actual) is Output
+        assert_close(vars(actual), vars(expected))
+
+
+def test_packed_sequences():
+    def forward(self, x, lengths):
+        self.rnn.flatten_parameters()
+        outputs, (h, _) = self.rnn(pack_padded_sequence(x, lengths.cpu(), enforce_sorted=False))
+        return pad_packed_sequence(outputs)[0] + h
+
+    assert_equal(module(forward, rnn=nn.LSTM(3, 4)), normal(5, 3, 3), np.array([2, 5, 1]), modes=[True])
+
+
+def test_a_graph_module():
+    assert_equal(torch.fx.symbolic_trace(module(lambda self, x: self.fc(x).relu(), fc=nn.Linear(3, 3))), normal(2, 3))
+
+
+def test_names_stay_text():
+    name = "a'); raise SystemExit #"
+    source = module(lambda self, x: self.parts[name](x), parts=nn.ModuleDict({name: nn.Linear(3, 2)}))
+    assert_equal(source, normal(2, 3))
+
+
+# ---- refusals
+
+
+class Reverse(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x)
+    backward = staticmethod(lambda ctx, gradient: -gradient)
+
+
+class AlwaysFrozen(nn.BatchNorm1d):
+    def train(self, mode=True):
+        return super().train(False)
+
+
+def hooked():
+    layer = nn.Linear(2, 2)
+    layer.register_forward_hook(print)
+    return layer
+
+
+def endless(self, x):
+    while x.norm() > 1:
+        x = x / 2
+    return x
+
+
+reverse = Reverse.apply
+REFUSED = {
+    r"Net '1' \(test_from_torch.py, line \d+\): torch.fft.fft has no equal": lambda self, x: torch.fft.fft(x),
+    "Tensor.svd has no equal": lambda self, x: x.svd(),
+    "Tensor.imag has no equal": lambda self, x: x.imag,
+    "torch.float16 has no equal": lambda self, x: x.to(torch.float16),
+    "does not take these arguments": lambda self, x: F.mse_loss(x, x, size_average=False),
+    "torch.lgamma has no equal": lambda self, x: torch.lgamma(x) if self.training else x,
+    "torch.digamma has no equal": lambda self, x: torch.digamma(x) if x.dim() == 2 else x.svd(),
+    "loops over a tensor": lambda self, x: [row for row in x],  # noqa: C416
+    "as a Python number": lambda self, x: [x[i] for i in range(x.size(0))],
+    "in too many ways": endless,
+    "Reverse is an autograd.Function": lambda self, x: reverse(x),
+    "forward assigns to last": lambda self, x: setattr(self, "last", x),
+    "assigns to a tensor's attribute data": lambda self, x: setattr(x, "data", x),
+    "random numbers that tracing cannot see": lambda self, x: x * random.random(),
+    "not registered": lambda self, x, layers=(nn.Linear(2, 2),): layers[0](x),  # noqa: B008
+    "Conv3d '1': the layer torch.nn.Conv3d": nn.Conv3d(1, 1, 1),
+    "Linear '1': it has the hook print": hooked(),
+    r"its own train\(\)": AlwaysFrozen(2),
+    "activation hides the registered": copy.deepcopy(nn.TransformerDecoderLayer(2, 1, 2, activation=nn.GELU())),
+    "lazy layer": nn.LazyLinear(2),
+    "meta": nn.Linear(2, 2, device="meta"),
+    "sparse": nn.Embedding(2, 2, sparse=True),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_cannot_be_converted_is_named(message):
+    part = REFUSED[message]
+    with pytest.raises(ConversionError, match=message):
+        from_torch(nn.Sequential(nn.ReLU(), part if isinstance(part, nn.Module) else module(part)))
+
+
+def test_a_forward_that_fills_a_list_is_refused_and_leaves_nothing_in_it():
+    source = module(lambda self, x: self.seen.append(x), seen=[1])
+    with pytest.raises(ConversionError, match="forward changes seen"):
+        from_torch(source)
+    assert source.seen == [1]
+
+
+def test_parameters_that_share_memory_are_refused():
+    source = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 2))
+    source[1].weight = nn.Parameter(source[0].weight.T)
+    with pytest.raises(ConversionError, match=r"'0.weight' and '1.weight'.*share memory"):
+        from_torch(source)
+
+
+def test_only_a_module_is_taken():
+    with pytest.raises(TypeError, match=r"takes a torch.nn.Module, not rushlight"):
+        from_torch(rushlight.nn.ReLU())

@@ -1,0 +1,12 @@
+"""The manual's page on other libraries runs as written."""
+
+from tests.support import assert_close
+from tests.test_manual import examples, run_example
+
+
+def test_its_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_example("\n".join(examples("docs/interop.md")))
+    assert_close(names["ours"], names["array"])
+    assert names["search"].best_score_ > 0.9
+    assert len(list(tmp_path.glob("logs/*/events.out.tfevents.*"))) == 2
