@@ -90,6 +90,12 @@ def test_a_batch_that_the_model_fixes_is_pointed_out():
         assert exported(lambda x: x.view(4, 6), floats(4, 2, 3)).inputs == {"x": [4, 2, 3]}
 
 
+def test_a_function_that_trains_its_normalisation_is_pointed_out():
+    norm = nn.BatchNorm1d(3)
+    with pytest.warns(UserWarning, match=r"call eval\(\)"):
+        exported(lambda x: norm(x), floats(4, 3))
+
+
 def test_equally_long_axes_are_tied_only_where_the_model_ties_them():
     result = exported(lambda a, b: a @ b, floats(4, 4), floats(4, 4))
     assert result.inputs["a"][1] == result.inputs["b"][0]

@@ -14,6 +14,7 @@ OVER_TIME = [
     (lambda: nn.Conv1d(4, 6, 4, padding="same"), {"Conv"}),
     (lambda: nn.Conv1d(4, 6, 3, 2, "same"), {"Conv"}),
     (lambda: nn.Conv1d(4, 6, 3, 3, "same", 2), None),
+    (lambda: nn.Conv1d(4, 6, 2, 5, "same"), None),
     (lambda: nn.Conv1d(4, 6, 3, padding=2, padding_mode="reflect"), None),
     (lambda: nn.Conv1d(4, 6, 3, padding=1, padding_mode="circular"), None),
     (lambda: nn.Conv1d(4, 6, 3, padding=2, padding_mode="replicate"), None),
@@ -42,7 +43,7 @@ def test_layers_over_time(make, operators):
     layer = unsettled(make())
     result = exported(layer, floats(1, 4, 12))
     assert operators is None or set(result.operators) == operators
-    for steps in (16, 23):
+    for steps in (16, 20, 23):
         result.agrees(layer, floats(3, 4, steps))
 
 

@@ -249,8 +249,8 @@ class Aligned:
         """The real value of a tensor that is no input."""
         if nodes[0] in self.captures[0].random_keys:
             raise ExportError(
-                f"{owner} draws random numbers even in evaluation mode, so no exported model could repeat its results. "
-                "If that is functional dropout, pass it training=self.training."
+                f"{owner} draws random numbers, so no exported model could repeat its results. Pass functional dropout "
+                "training=self.training, and call eval() on any module that a plain function uses."
             )
         if nodes[0] in self.captures[0].writes:
             raise ExportError(

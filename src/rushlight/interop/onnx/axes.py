@@ -137,7 +137,8 @@ class Tracer:
         for axis in varied:
             for size in _ladder(axis.base):
                 if (found := self.at(axes, {axis: size})) is not None:
-                    if len(sizes[axis]) < _LEAST_SIZES:  # before a loop in Python is unrolled thousands of times
+                    # Fail before Python unrolls a loop thousands of times, or fills a huge table.
+                    if len(sizes[axis]) < _LEAST_SIZES or len(found.nodes) > 2 * len(base.nodes):
                         Aligned([base, found])
                     graphs.append(found)
                     sizes[axis].append(size)

@@ -97,6 +97,12 @@ def graph_of(
     if dynamic_axes is None and tracer.shapes[0] and isinstance(body.inputs[0].shape[0], int):
         reason = tracer.failures.get((0, 0), "it runs at too few other sizes.")
         warnings.warn(f"Axis 0 of {inputs[0]!r} stays fixed, as the model needs: {reason}", stacklevel=3)
+    if tracer.example.writes:
+        warnings.warn(
+            "The call updates tensors, which the exported model will not. If a function uses a module, such as batch "
+            "normalisation, call eval() on that first.",
+            stacklevel=3,
+        )
     for condition in tracer.example.checks:
         message = condition.attrs.message.format("another number")
         warnings.warn(f"The exported model will fail where a compiled one would say: {message}", stacklevel=3)

@@ -74,7 +74,9 @@ def _convolution(g: Graph, value: Value, bias: Operand) -> str:
     if not varies(paddings):
         x, margins = _unpadded(x, 0)
         return g.add("Conv", x, weight, bias, pads=_pads(np.add(margins, paddings[0]).tolist()), **options)
-    if set(geometry.dilation) == {1} and all(value.each(_is_same)):  # ONNX Runtime refuses it with a dilation
+    # ONNX Runtime refuses this with a dilation, and would crop where the windows leave gaps.
+    gapless = all(taps >= step for taps, step in zip(geometry.weight[2:], geometry.stride))
+    if gapless and set(geometry.dilation) == {1} and all(value.each(_is_same)):
         return g.add("Conv", x, weight, bias, auto_pad="SAME_UPPER", **options)
     cells: list[Series] = list(zip(*[_pads([(0, 0), (0, 0), *each]) for each in paddings]))
     return g.add("Conv", g.add("Pad", x, g.integers(cells)), weight, bias, **options)

@@ -232,11 +232,11 @@ def _contract(g: Graph, value: Value, a: Value, b: Value) -> str:
     shared = [label for label in result if label in left and label in right]
     rows, columns = ([label for label in result if label not in other] for other in (right, left))
     # MatMul broadcasts leading axes, so they may belong to both operands, or all to one of them.
-    if value.dtype.itemsize >= 4 and len(summed) == 1 and rows and columns:
-        if sum([bool(shared), len(rows) > 1, len(columns) > 1]) <= 1:
-            first = _arranged(g, a, left, [*shared, *rows, *summed])
-            second = _arranged(g, b, right, [*shared, *columns[:-1], *summed, columns[-1]])
-            made = [*shared, *columns[:-1], *rows, columns[-1]]
-            return g.transposed(g.add("MatMul", first, second), [made.index(label) for label in result])
+    leading = bool(shared) + (len(rows) > 1) + (len(columns) > 1)
+    if value.dtype.itemsize >= 4 and len(summed) == 1 and rows and columns and leading <= 1:
+        first = _arranged(g, a, left, [*shared, *rows, *summed])
+        second = _arranged(g, b, right, [*shared, *columns[:-1], *summed, columns[-1]])
+        made = [*shared, *columns[:-1], *rows, columns[-1]]
+        return g.transposed(g.add("MatMul", first, second), [made.index(label) for label in result])
     words = ["".join(ascii_letters[label] for label in labels) for labels in value.attrs]
     return _narrow(g, g.add("Einsum", _wide(g, a), _wide(g, b), equation="{},{}->{}".format(*words)), value.dtype)
