@@ -69,6 +69,11 @@ def test_images_signals_texts_and_labels(rng):
     assert responsible((x[:300], np.arange(300) % 3), (x[300:], np.arange(300) % 2)) == ["the target"]
 
 
+def test_texts_have_not_shifted_from_a_part_of_themselves(rng):
+    texts = [" ".join(f"w{word}" for word in rng.zipf(1.3, 8)) for _ in range(600)]
+    assert not shift({"t": texts[:400]}, {"t": texts}).shifted
+
+
 def test_a_set_has_not_shifted_from_itself_nor_one_example_from_anything(rng):
     x = rng.normal(size=(300, 4))
     assert shift(x, x).p_value == 1

@@ -48,7 +48,7 @@ def _draw_pair(axes: Axes, x: Sequence[int], train: Sequence[float], val: Sequen
 
 @dataclass(frozen=True)
 class LearningCurves(Measurement):
-    """`gap` is the validation value less the training one, at `best_epoch`. `trend` is that of the losses."""
+    """`gap` is the validation value less the training one at `best_epoch`, where the loss was least."""
 
     title = "Learning curves"
 
@@ -63,8 +63,9 @@ class LearningCurves(Measurement):
     def headline(self) -> str:
         at = self.epochs.index(self.best_epoch)
         held = "" if self.val is None else f" and {cell(self.val[at])} in validation"
+        trend = f"{_TRENDS[self.trend]}. " if self.metric == "loss" else ""
         return (
-            f"{_TRENDS[self.trend]}. Where the loss was least, in epoch {self.best_epoch} of {self.epochs[-1]}, "
+            f"{trend}In the best epoch, {self.best_epoch} of {self.epochs[-1]}, "
             f"the {self.metric} was {cell(self.train[at])} in training{held}."
         )
 
@@ -74,7 +75,7 @@ class LearningCurves(Measurement):
 
     def draw(self, axes: Axes) -> None:
         _draw_pair(axes, self.epochs, self.train, self.val)
-        axes.axvline(self.best_epoch, color="gray", linestyle=":", label="least loss")
+        axes.axvline(self.best_epoch, color="gray", linestyle=":", label="best epoch")
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
         axes.set(xlabel="epoch", ylabel=literal(self.metric))
         axes.legend()
@@ -154,6 +155,7 @@ class GeneralisationGap(Measurement):
         names, losses, errors = zip(*self.table()[1])
         axes.barh(names, np.nan_to_num(losses, posinf=0), 0.6, xerr=np.nan_to_num(errors), color=["C0", "C1"])
         axes.set(xlabel="loss in evaluation mode, ± one standard error", ylim=(1.6, -0.6))
+        axes.locator_params(axis="x", nbins=5)
 
 
 def _mean_loss(objective: Objective, data: Data, role: str, batch_size: int, most: int | None) -> tuple[float, float]:

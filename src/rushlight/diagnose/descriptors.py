@@ -49,10 +49,11 @@ def category(name: str, values: np.ndarray) -> Feature:
 
 def _of_tokens(name: str, sequences: Sequence[Sequence[Any]]) -> Iterator[Feature]:
     sets = [dict.fromkeys(sequence) for sequence in sequences]
-    holders = Counter(token for tokens in sets for token in tokens)
+    # A copy must not make its tokens look common, or two sets that overlap would seem to differ.
+    holders = Counter(token for tokens in dict.fromkeys(map(tuple, sets)) for token in tokens)
     yield Feature(f"{name}: length", np.array([len(sequence) for sequence in sequences], float))
     lone = [sum(holders[token] == 1 for token in tokens) / max(len(tokens), 1) for tokens in sets]
-    yield Feature(f"{name}: share of one-off tokens", np.array(lone))
+    yield Feature(f"{name}: one-off tokens", np.array(lone))
     for token, _ in holders.most_common(_MOST_TOKENS):
         yield Feature(f"{name}: has {token!r}", np.array([token in tokens for tokens in sets], float))
     for place, at in (("first", 0), ("last", -1)):
@@ -90,7 +91,7 @@ def _of_signal(name: str, values: np.ndarray, channels: Sequence[str] | None) ->
         for region in product(*(enumerate(each, 1) for each in cuts)) if not channels else ():
             part = values[(..., *(slice(span[0], span[-1] + 1) for _, span in region))]
             where = ", ".join(f"{number}/{len(each)}" for (number, _), each in zip(region, cuts))
-            found.append(Feature(f"{name}: mean of region {where}", np.nanmean(part, (1, *axes))))
+            found.append(Feature(f"{name}: region {where}", np.nanmean(part, (1, *axes))))
     return found
 
 

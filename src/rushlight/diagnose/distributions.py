@@ -78,7 +78,7 @@ class Shift(Measurement):
     def draw(self, axes: Axes) -> None:
         names, sizes = [each.name for each in self.features], [each.size for each in self.features]
         marked = [each.responsible and self.shifted for each in self.features]
-        draw_bars(axes, names, sizes, marked, "distance between distributions (red: significant)")
+        draw_bars(axes, names, sizes, marked, "distance (red: significant)")
 
 
 def _middle(values: np.ndarray) -> str:
@@ -87,6 +87,8 @@ def _middle(values: np.ndarray) -> str:
         return "all gaps"
     low, median, high = np.quantile(known, [0.25, 0.5, 0.75], method="nearest")
     gaps = f", {1 - len(known) / len(values):.0%} gaps" if len(known) < len(values) else ""
+    if low == high:  # which would hide a difference in the tails
+        return f"a mean of {cell(known.mean())}{gaps}"
     return f"{cell(median)} (quartiles {cell(low)} and {cell(high)}{gaps})"
 
 

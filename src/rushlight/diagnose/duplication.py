@@ -107,7 +107,8 @@ def duplicates(train: Data, other: Data) -> Duplicates:
     if reference.targets is not None and exact.any():
         whole = inputs * len(inputs) + equal_codes([reference.targets], [held.targets])
         conflicting = int((exact & ~np.isin(whole[count:], whole[:count])).sum())
-    near = [] if exact.all() else _near(reference, held, np.sort(firsts), np.flatnonzero(~exact))
+    with np.errstate(all="ignore"):  # values too large to square count as gaps
+        near = [] if exact.all() else _near(reference, held, np.sort(firsts), np.flatnonzero(~exact))
     pairs = [(int(row), int(twin), 0.0) for row, twin in zip(np.flatnonzero(exact), twins)]
     return Duplicates(
         len(held),

@@ -64,7 +64,7 @@ class TargetLeaks(Measurement):
 
     def draw(self, axes: Axes) -> None:
         names, scores, leaking = zip(*self.features) if self.features else ((), (), ())
-        draw_bars(axes, names, scores, leaking, "share of the target that it explains alone")
+        draw_bars(axes, names, scores, leaking, "share of the target explained")
 
 
 def _number_scores(order: np.ndarray, outputs: np.ndarray) -> float:
@@ -138,7 +138,7 @@ def _of_steps(rows: Rows, threshold: float) -> Iterator[Giveaway]:
 
 
 def target_leaks(train: Data, threshold: float = 0.9) -> TargetLeaks:
-    """Score each column, pixel, reading or token by the share of the target that it explains alone.
+    """Score each column, pixel, reading or token by the share of the target explained.
 
     A feature leaks at `threshold` or above. A reading of a smooth signal leaks a numeric target only at 0.999, for a
     forecast's last reading is rightly close to its next.

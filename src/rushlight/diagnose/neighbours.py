@@ -70,7 +70,8 @@ class Vectors:
 
     def spread(self) -> float:
         """The typical distance between two examples of the reference."""
-        return float(np.median(np.linalg.norm(np.diff(self(0, self.sample), axis=0), axis=1)))
+        sample = self(0, self.sample)
+        return float(np.median(np.linalg.norm(sample - np.roll(sample, 1, 0), axis=1)))
 
 
 def _in_pieces(rows: np.ndarray) -> list[np.ndarray]:

@@ -47,8 +47,9 @@ def as_rows(task: Task, examples: Examples) -> Rows:
     roles, inputs, channels = task.preparation.get("roles"), dict[str, Any](), {}
     for name, column in examples.inputs.items():
         if isinstance(column, Spans) and column.lengths is not None:
-            channels[name] = task.preparation["scaling"]["channels"]
-            values = column.values[:, [examples.about["channels"].index(each) for each in channels[name]]]
+            used = task.preparation["scaling"]["channels"]
+            channels[name] = [f"channel {each}" if each.isdigit() else each for each in used]
+            values = column.values[:, [examples.about["channels"].index(each) for each in used]]
             inputs[name] = objects(window.T for window in Spans(values, column.starts, column.lengths))
         elif roles is None or name in roles:
             shown = f"{name} (days since 1970)" if roles and roles[name] == DATE else name
@@ -61,8 +62,9 @@ def as_rows(task: Task, examples: Examples) -> Rows:
 
 def place_of(examples: Examples, row: int) -> str:
     """Where to find an example, without the folders above the data, since a report may be passed on."""
-    line = examples.shown.get("line", examples.lines)
-    parts = [] if line is None else [f"line {line[row]:,}"]
+    if examples.lines is not None:  # a table, whose own columns may be called "file" or "line"
+        return f"line {examples.lines[row]:,}"
+    parts = [f"line {examples.shown['line'][row]:,}"] if "line" in examples.shown else []
     if "file" in examples.shown:
         parts.insert(0, "/".join(PurePath(str(examples.shown["file"][row])).parts[-1 if parts else -2 :]))
     return ", ".join(parts)

@@ -72,7 +72,12 @@ def labelled_windows(log: Log, layout: Plain) -> Examples:
         inputs={"readings": Spans(log.values, starts, np.full(len(starts), window))},
         targets=Spans(log.values[:, 0], starts + window, np.full(len(starts), horizon)),
         groups=held_together(log, series_of(log), starts),
-        shown={"first": moments[starts], "last": moments[starts + window + horizon - 1]},
+        shown={
+            "file": origins(log, starts + window)["file"],
+            "line": log.lines[starts + window],
+            "first": moments[starts],
+            "last": moments[starts + window + horizon - 1],
+        },
         about={**layout, "channels": list(log.roles.channels or ())},
     )
 

@@ -1,0 +1,92 @@
+"""From a finished run to its report. Nothing here reads the test split."""
+
+from __future__ import annotations
+
+import json
+from time import monotonic
+from typing import Any
+
+from rushlight import diagnose
+from rushlight.data.arguments import positive_number
+from rushlight.diagnose.untouched import untouched
+from rushlight.report.contents import Gathering, Report
+from rushlight.report.measuring import measure_model
+from rushlight.report.mistakes import mistakes
+from rushlight.report.verdict import check_run, judged
+from rushlight.tasks import TrainedRun, load_run
+from rushlight.tasks.as_rows import as_rows, independent
+from rushlight.tasks.excerpts import Excerpts, load_excerpts
+from rushlight.tasks.folder import EXCERPTS_FILE, Location
+from rushlight.tasks.supervised import Supervised
+from rushlight.tasks.training import described
+from rushlight.train import alone
+from rushlight.train.checkpoint import HISTORY_FILE
+
+DEFAULT_SECONDS = 45.0
+
+
+def _curves(run: TrainedRun, found: Gathering) -> None:
+    file = run.path / HISTORY_FILE
+    if not file.is_file():
+        found.skipped["learning_curves"] = f"The run has no {HISTORY_FILE}."
+        return
+    with run.folder.blamed(HISTORY_FILE):
+        history = [json.loads(line) for line in file.read_bytes().splitlines()]
+        found.add("curves", "loss", diagnose.learning_curves(history), title="Loss by epoch")
+        if "accuracy" in history[0]:
+            found.add("curves", "accuracy", diagnose.learning_curves(history, "accuracy"), title="Accuracy by epoch")
+
+
+def _answers(run: TrainedRun, excerpts: Excerpts, found: Gathering) -> None:
+    seen = excerpts.validation is None
+    note = "On training examples, for the run has no validation split." if seen else "On validation examples."
+    examples = excerpts.train if excerpts.validation is None else excerpts.validation
+    for name, measurement in (found.attempt("answers", lambda: mistakes(run, examples)) or {}).items():
+        found.add("worst" if name == "worst_examples" else "answers", name, measurement, note)
+
+
+def _data(run: TrainedRun, excerpts: Excerpts, found: Gathering) -> None:
+    train, *held = (as_rows(run.task, independent(run.task, each)) for each in excerpts.splits.values())
+    if excerpts.copies is not None:
+        found.add("data", "duplicates", excerpts.copies, "Validation against training, measured when the run finished.")
+    if isinstance(run.task, Supervised):
+        found.measure("data", diagnose.target_leaks, train)
+    if held:
+        found.measure("data", diagnose.shift, train, *held, note="Validation against training.")
+
+
+def diagnose_run(
+    run: TrainedRun | Location,
+    data: Any = None,
+    *,
+    seconds: float = DEFAULT_SECONDS,
+    progress: bool = False,
+    **reading: Any,
+) -> Report:
+    """Measure a finished run on the sample of its training and validation splits that it keeps.
+
+    Args:
+        run: A run, or its folder. One with a model of your own must be opened with `load_run(path, trust_code=True)`.
+        data: New data, as `predict` takes them, whose drift from the training data is measured too.
+        seconds: No measurement starts after this time. Those left out are listed in the report.
+        reading: Options for the file `data`, such as `encoding`.
+    """
+    found = Gathering(monotonic() + positive_number("seconds", seconds))
+    run = run if isinstance(run, TrainedRun) else load_run(run)
+    if data is not None:
+        drift = run.drift(data, progress=progress, **reading)
+        found.add("data", "drift", drift, "The new data against training.", "Drift of the new data")
+    of_check = None
+    with run.using(data, reading, progress), alone(), untouched(run.model):
+        _curves(run, found)
+        if not (run.path / EXCERPTS_FILE).exists():
+            found.skipped["all_that_needs_examples"] = f"The run has no {EXCERPTS_FILE}."
+        else:
+            excerpts = load_excerpts(run.folder)
+            _answers(run, excerpts, found)
+            _data(run, excerpts, found)
+            of_check = check_run(run, excerpts, found)
+            measure_model(run, excerpts, found)
+    verdict, findings = judged(run, found, of_check)
+    facts, scores = described(run.task, run.description, run.network), run.description["result"]["validation"] or {}
+    return Report(run.path, run.task.name, verdict, findings, facts, scores, found.entries, found.skipped)

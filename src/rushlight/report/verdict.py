@@ -1,0 +1,100 @@
+"""A run's findings: those of `check`, and those that only a finished run can show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from rushlight.diagnose.findings import Diagnosis, Finding, finding, ranked
+from rushlight.report.contents import Gathering, score_name, score_text
+from rushlight.report.measuring import fresh_network
+from rushlight.tasks import TrainedRun
+from rushlight.tasks.checking import checked
+from rushlight.tasks.excerpts import Excerpts
+
+# The run's own columns and whole splits say these better than a sample of encoded batches.
+_OF_THE_DATA = {"duplicates", "target_leak", "split_shift"}
+# What a rehearsal from trained weights finds is no fault of a run that did learn.
+_OF_A_REHEARSAL = {"rate_too_high", "rate_too_low", "not_learning", "no_signal", "initialisation_scale"}
+_IN_ORDER_OF_TIME = "forecast", "language"  # their validation split is later, and so differs by design
+_MANY_COPIES, _MOSTLY_DISTINCT, _LARGE_SHIFT = 0.05, 0.4, 0.3
+_DRIFT_REMEDY = "Check that the new data were measured and written as before. If so, train again on some like them."
+
+
+def _against_baseline(run: TrainedRun) -> tuple[bool, str] | None:
+    """Whether the run beats a trivial answer in validation, and the comparison in words."""
+    scores, name = run.description["result"]["validation"] or {}, run.description["result"]["headline"]
+    if (value := scores.get(name)) is None or (baseline := scores.get(f"baseline_{name}")) is None:
+        return None
+    ours, trivial = score_text(name, value), score_text(name, baseline)
+    words = f"The validation {score_name(name)} is {ours}, against {trivial} for a trivial answer."
+    return value > baseline if name == "accuracy" else value < baseline, words
+
+
+def _of_data(run: TrainedRun, measured: dict[str, Any]) -> Iterator[Finding]:
+    if (leaks := measured.get("target_leaks")) and leaks.leaking:
+        yield finding("target_leak", leaks.leaking[0].name, leaks.headline())
+    if (copies := measured.get("duplicates")) and copies.share > _MANY_COPIES and copies.distinct > _MOSTLY_DISTINCT:
+        yield finding("duplicates", "validation", copies.headline())
+    moved = measured.get("shift")
+    large = moved and moved.shifted and (moved.auc > 0.9 or any(each.size > _LARGE_SHIFT for each in moved.responsible))
+    if moved and large and run.task.name not in _IN_ORDER_OF_TIME:
+        remedy = "Unless the splits are meant to differ, prepare them alike, or shuffle before splitting."
+        yield finding("split_shift", "validation", moved.headline(), remedy)
+
+
+def _of_curves(run: TrainedRun, curves: Any, comparison: tuple[bool, str] | None) -> Iterator[Finding]:
+    trend = curves and curves.trend
+    if trend == "diverging":
+        yield finding("rate_too_high", "optimizer", curves.headline(), "Train again with a lower --lr.")
+    if trend == "overfitting":
+        remedy = "The best epoch was kept. To do better, bring more data, raise --weight-decay or shrink the model."
+        yield finding("overfitting", "model", curves.headline(), remedy)
+    if comparison is not None and not comparison[0]:
+        remedy = "Train for more --epochs." if trend in ("improving", "too short") else None
+        yield finding("not_learning", "model", comparison[1], remedy)
+
+
+def check_run(run: TrainedRun, excerpts: Excerpts, found: Gathering) -> list[Finding]:
+    """`check` on the trained weights. If the run has not learnt, on its first weights too, where the cause may lie."""
+    comparison, curves = _against_baseline(run), found.entries.get("loss")
+    learnt = (
+        comparison[0]
+        if comparison
+        else getattr(curves and curves.measurement, "trend", "") not in ("flat", "diverging")
+    )
+    first = None if learnt else fresh_network(run)
+    findings: list[Finding] = []
+    for name, network in {"first_weights": first, "trained_weights": run.network}.items():
+
+        def work(network: Any = network) -> Diagnosis:
+            return checked(run.task, network, excerpts.splits, run.description["architecture"], run.recipe)
+
+        if network is not None and (diagnosis := found.attempt(f"faults_of_the_{name}", work)):
+            rehearsed = learnt or (first is not None and network is not first)
+            left_out = _OF_THE_DATA | (_OF_A_REHEARSAL if rehearsed else set())
+            findings += [each for each in diagnosis.findings if each.kind not in left_out]
+            found.skipped |= diagnosis.skipped
+    return findings
+
+
+def judged(run: TrainedRun, found: Gathering, of_check: list[Finding] | None) -> tuple[str, tuple[Finding, ...]]:
+    """The verdict in a sentence or two, and the findings in order."""
+    measured: dict[str, Any] = {name: entry.measurement for name, entry in found.entries.items()}
+    comparison = _against_baseline(run)
+    own = [*_of_data(run, measured), *_of_curves(run, measured.get("loss"), comparison)]
+    findings = ranked([*own, *(of_check or ())])
+    drift = measured.get("drift")
+    if drift and drift.shifted:
+        findings = Finding("drift", "the new data", drift.headline(), _DRIFT_REMEDY), *findings
+    if findings:
+        kinds = [each.kind.replace("_", " ") for each in findings]
+        verdict = f"{len(kinds)} finding{'s' * (len(kinds) > 1)}: {', '.join(kinds)}."
+    elif of_check is None or "faults_of_the_trained_weights" in found.skipped:
+        verdict = "The model could not be checked."
+    else:
+        verdict = "No fault found."
+    sentences = [verdict, *([comparison[1]] if comparison else [])]
+    if drift and not drift.shifted:
+        sentences.append("The new data show no drift.")
+    return " ".join(sentences), findings
