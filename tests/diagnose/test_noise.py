@@ -34,6 +34,10 @@ def test_estimates_from_pytorchs_gradients(most_kept, monkeypatch):
     assert result.standard_error == pytest.approx(np.sqrt(5 * np.var(without)), 1e-3)
 
 
+def test_an_unbounded_error_is_put_in_words():
+    assert "roughly 900 examples, or far more" in str(diagnose.GradientNoise(900.0, np.inf, 1.0, 900.0, 16, 4, ()))
+
+
 def test_too_few_batches():
     with pytest.raises(ValueError, match="at least 3 full batches"):
         diagnose.gradient_noise(nn.Linear(4, 3), F.cross_entropy, classes(100))

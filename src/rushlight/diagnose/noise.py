@@ -51,10 +51,10 @@ class GradientNoise(Measurement):
             return "The gradients are not finite."
         if math.isinf(self.scale):
             return f"{self.batches} batches of {self.batch_size} show no common gradient above their noise."
-        return (
-            f"The gradient's noise equals its signal at a batch of {cell(self.scale)} ± {cell(self.standard_error)} "
-            f"examples; these batches have {self.batch_size}."
-        )
+        size = f"{cell(self.scale)} ± {cell(self.standard_error)} examples"
+        if math.isinf(self.standard_error):  # leaving one batch out can lose the signal altogether
+            size = f"roughly {cell(self.scale)} examples, or far more"
+        return f"The gradient's noise equals its signal at a batch of {size}; these batches have {self.batch_size}."
 
     def table(self) -> Table:
         rows = [(each.name, each.signal, each.noise, each.scale) for each in self.parameters]
@@ -65,7 +65,7 @@ class GradientNoise(Measurement):
             sizes = np.geomspace(1, 30 * max(self.scale, self.batch_size))
             axes.plot(sizes, sizes / (sizes + self.scale))
             axes.axvline(self.batch_size, color="C1", linestyle="--", label="this batch size")
-            axes.set(xscale="log", xlabel="batch size", ylabel="progress of a step, over a noiseless one")
+            axes.set(xscale="log", xlabel="batch size", ylabel="share of a noiseless step")
             axes.legend()
         else:
             note(axes, self.headline())
