@@ -77,10 +77,8 @@ def dropout(module: nn.Dropout, run, x):
 
 @forward.register
 def conv1d(module: nn.Conv1d, run, x):
-    """A product for each tap, which XLA differentiates faster than a dilated convolution."""
-    weight, (dilation,) = run.weight(module), module.dilation
-    count = x.shape[1] - dilation * (len(weight) - 1)
-    return run.biased(module, sum(x[:, tap * dilation :][:, :count] @ weight[tap] for tap in range(len(weight))))
+    options = {"rhs_dilation": module.dilation, "dimension_numbers": ("NWC", "WIO", "NWC")}
+    return run.biased(module, lax.conv_general_dilated(x, run.weight(module), module.stride, "VALID", **options))
 
 
 @forward.register

@@ -186,7 +186,8 @@ LAYERS = [
         nn.MaxUnpool1d(2)(*F.max_pool1d(signal, 2, return_indices=True)); nn.CosineSimilarity()(m, n)
         nn.MaxUnpool2d(2)(*F.max_pool2d(image, 2, return_indices=True), output_size=(H, W))
         nn.MultiheadAttention(4 * D, 4)(steps, steps, steps); nn.TransformerEncoderLayer(4 * D, 4, K, 0, 'gelu')(steps)
-        nn.Transformer(4 * D, 4, 1, 1, K, 0, 'gelu')(steps, steps[:S]); nn.EmbeddingBag(R, K)(tokens)
+        nn.Transformer(4 * D, 4, 1, 1, K, 0, 'gelu', batch_first=True)(steps, steps[:, :S])
+        nn.EmbeddingBag(R, K)(tokens)
         nn.EmbeddingBag(R, K, mode='max')(tokens); nn.EmbeddingBag(R, K)(tokens.flatten(), lib.arange(N * D) * S)
         nn.PairwiseDistance()(m, n); F.normalize(m)
         nn.LSTM(4 * D, K)(nn.utils.rnn.pack_padded_sequence(steps, lengths, enforce_sorted=False))[1]

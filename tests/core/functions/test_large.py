@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import rushlight
+from tests.support import threads
 
 
 def both(array, **options):
@@ -124,3 +125,18 @@ def test_uneven_max_pooling_gives_ties_to_the_first_in_row_major_order():
         results.append((values, places, x.grad))
     for pair in zip(*results):
         assert_equal(*pair)
+
+
+@pytest.mark.parametrize("shape", [(70_001,), (301, 450)])
+def test_argsort_in_several_pieces_and_threads(shape):
+    ours, theirs = both(awkward(np.float32, shape))
+    with threads(2):
+        assert_equal(ours.argsort(0, True), theirs.argsort(dim=0, descending=True, stable=True))
+
+
+@pytest.mark.parametrize("right", [False, True])
+@pytest.mark.parametrize("size", [0, 1, 8, 37])
+def test_searchsorted_counts_nan_as_the_largest(size, right):
+    row, values = np.sort(awkward(np.float32, 37))[::-1][:size][::-1], awkward(np.float32, (7, 30))
+    found = rushlight.searchsorted(rushlight.tensor(row), rushlight.tensor(values), right=right)
+    np.testing.assert_array_equal(found.numpy(), np.searchsorted(row, values, "right" if right else "left"))

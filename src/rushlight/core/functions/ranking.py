@@ -1,4 +1,4 @@
-"""The order of an array's elements along its last axis. Equal ones keep their order, and NaN is the largest.
+"""The order of an array's elements along its rows. Equal ones keep their order, and NaN is the largest.
 
 NumPy sorts and partitions plain integers with vector instructions, many times faster than it does a stable argsort.
 So each element becomes one integer, with its rank among values in the high bits and its position in the low ones.
@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from rushlight.backends.cpu import get_num_threads
+
 PACK_FROM = 512  # elements; fewer do not repay the passes that packing takes
+PIECE = 2**16  # elements worked on at once: larger temporaries leave the cache, and need fresh pages
 SAMPLE_STEP = 64
 
 
@@ -22,26 +25,27 @@ def _float_keys(array: np.ndarray) -> np.ndarray:
     return keys
 
 
-def _packed(array: np.ndarray, descending: bool) -> np.ndarray | None:
-    """None where the values leave no room for the positions."""
-    size = array.shape[-1]
-    spare = 63 - (size - 1).bit_length()
-    if array.size < PACK_FROM or array.dtype == np.float64 or spare < 31:
-        return None
-    if array.dtype == np.int64 and not -(2**spare) <= int(array.min()) <= int(array.max()) < 2**spare:
-        return None
-    keys = _float_keys(array) if array.dtype == np.float32 else array
-    packed = np.multiply(keys, 1 << (63 - spare), dtype=np.int64, order="C")
-    positions = np.arange(size)
-    if descending:
-        return np.subtract(positions - (1 << (63 - spare)), packed, out=packed)  # ~key, so the lowest cannot overflow
-    return np.add(packed, positions, out=packed)
+def _pack(rows: np.ndarray, descending: bool, packed: np.ndarray) -> bool:
+    """Fill `packed`, unless the values leave no room for the positions."""
+    size = rows.shape[1]
+    unit = 1 << (size - 1).bit_length()
+    room = 2**63 // unit
+    if rows.size < PACK_FROM or rows.dtype == np.float64 or room < 2**31:
+        return False
+    if rows.dtype == np.int64 and not -room <= int(rows.min()) <= int(rows.max()) < room:
+        return False
+    for start in range(0, size, PIECE):
+        values, piece = rows[:, start : start + PIECE], packed[:, start : start + PIECE]
+        keys = _float_keys(values) if rows.dtype == np.float32 else values
+        np.multiply(~keys if descending else keys, unit, dtype=np.int64, out=piece)
+        piece += np.arange(start, start + piece.shape[1])
+    return True
 
 
-def _stable_order(array: np.ndarray, descending: bool) -> np.ndarray:
+def _stable_order(rows: np.ndarray, descending: bool) -> np.ndarray:
     if descending:
-        return array.shape[-1] - 1 - np.argsort(array[..., ::-1], kind="stable")[..., ::-1]
-    return np.argsort(array, kind="stable")
+        return rows.shape[1] - 1 - np.argsort(rows[:, ::-1], kind="stable")[:, ::-1]
+    return np.argsort(rows, kind="stable")
 
 
 def _contenders(vector: np.ndarray, count: int, descending: bool) -> np.ndarray:
@@ -51,19 +55,41 @@ def _contenders(vector: np.ndarray, count: int, descending: bool) -> np.ndarray:
     return np.flatnonzero(~beaten)
 
 
-def ranked(array: np.ndarray, descending: bool, start: int, stop: int) -> np.ndarray:
-    """Where the elements stand that come `start` to `stop` in the sorted order."""
-    size = array.shape[-1]
-    if array.ndim == 1 and 0 < 4 * SAMPLE_STEP * stop <= size:
-        places = _contenders(array, stop, descending)
+def _rank(rows: np.ndarray, descending: bool, start: int, out: np.ndarray) -> None:
+    size, stop = rows.shape[1], start + out.shape[1]
+    if len(rows) == 1 and 4 * SAMPLE_STEP * stop <= size:
+        places = _contenders(rows[0], stop, descending)
         if 2 * len(places) < size:
-            return places[ranked(array[places], descending, start, stop)]
-    if start == stop or (packed := _packed(array, descending)) is None:
-        return _stable_order(array, descending)[..., start:stop]
+            _rank(rows[:, places], descending, start, out)
+            out[:] = places[out]
+            return
+    packed = out if out.shape == rows.shape else np.empty(rows.shape, np.int64)
+    if not _pack(rows, descending, packed):
+        out[:] = _stable_order(rows, descending)[:, start:stop]
+        return
     if stop < size:
         packed.partition(stop - 1)
     if stop == size or stop - start > 1:
-        packed[..., :stop].sort()
-    wanted = packed[..., start:stop]
-    wanted &= (1 << (size - 1).bit_length()) - 1
-    return wanted
+        packed[:, :stop].sort()
+    np.bitwise_and(packed[:, start:stop], (1 << (size - 1).bit_length()) - 1, out=out)
+
+
+def rank(rows: np.ndarray, descending: bool, start: int, out: np.ndarray) -> None:
+    """Fill each row of `out` with where the elements stand that come from `start` on in that row's sorted order."""
+    if not out.size:
+        return
+    step = max(PIECE // rows.shape[1], 1)
+    firsts = range(0, len(rows), step)
+
+    def piece(first: int) -> None:
+        _rank(rows[first : first + step], descending, start, out[first : first + step])
+
+    threads = min(get_num_threads(), len(firsts))
+    if threads == 1:
+        for first in firsts:
+            piece(first)
+        return
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
+
+    with ThreadPoolExecutor(threads) as pool:  # NumPy sorts without the interpreter's lock
+        list(pool.map(piece, firsts))

@@ -13,6 +13,7 @@ from rushlight.core.functions.arguments import check_floating, expect_tensor, in
 from rushlight.core.functions.creation import zeros, zeros_like
 from rushlight.core.functions.inplace import copy_, spread
 from rushlight.core.functions.promotion import Operand, plain_number, result_type
+from rushlight.core.functions.sorting import searchsorted
 from rushlight.core.generator import Generator, chosen
 from rushlight.core.tensor import Tensor, wrap
 from rushlight.core.trace import random_key, require
@@ -260,17 +261,8 @@ def multinomial(
     if replacement and count > 1:
         totals = weights.cumsum(-1)
         blank = zeros(*input._shape[:-1], count, dtype=float64)
-        return _first_above(totals, rand_like(blank, generator=generator) * totals[..., -1:])
+        targets = rand_like(blank, generator=generator) * totals[..., -1:]
+        return searchsorted(totals[..., :-1], targets, right=True)
     # Each category finishes a race after an exponential time whose rate is its weight.
     speeds = weights / wrap(_exponential(input._shape, float64, generator))
-    return speeds.argmax(-1, keepdim=True) if count == 1 else speeds.topk(count).indices
-
-
-def _first_above(ascending: Tensor, targets: Tensor) -> Tensor:
-    """A binary search of each row, in a fixed number of rounds."""
-    last = ascending._shape[-1] - 1
-    found = zeros_like(targets, dtype=int64)
-    for bit in reversed(range(last.bit_length())):
-        further = (found + 2**bit).clamp(max=last)
-        found = further.where(ascending.gather(-1, further - 1) <= targets, found)
-    return found
+    return speeds.argmax(-1, keepdim=True) if count == 1 else speeds.log().float().topk(count).indices  # sorts faster

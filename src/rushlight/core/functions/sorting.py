@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.backends.cpu.memory import check_fits
 from rushlight.core.context import context
-from rushlight.core.data import from_array
+from rushlight.core.data import from_array, to_array, unwritten
 from rushlight.core.functions.arguments import axis_of, check_floating, check_rank, expect_tensor, operation
 from rushlight.core.functions.comparison import isnan, where
 from rushlight.core.functions.conversion import iinfo
-from rushlight.core.functions.creation import from_numpy, positions, zeros
+from rushlight.core.functions.creation import as_tensor, from_numpy, positions, zeros
 from rushlight.core.functions.gathering import gather
 from rushlight.core.functions.joining import cat
-from rushlight.core.functions.promotion import cast
-from rushlight.core.functions.ranking import ranked
+from rushlight.core.functions.promotion import cast, result_type
+from rushlight.core.functions.ranking import rank
 from rushlight.core.functions.reductions import Selection
 from rushlight.core.functions.shapes import atleast_1d
 from rushlight.core.fused import fused
@@ -36,7 +35,11 @@ def _indices(array: Any) -> Tensor:
 
 def _ranked(x: Tensor, dim: int, descending: bool, start: int, stop: int) -> Tensor:
     axis = axis_of(dim, len(x._shape))
-    return _indices(ranked(x._array().swapaxes(axis, -1), descending, start, stop).swapaxes(axis, -1))
+    array = x._array().swapaxes(axis, -1)
+    count, order = math.prod(array.shape[:-1]), unwritten((*array.shape[:-1], stop - start), int64)
+    out = to_array(order, writable=True).reshape(count, stop - start)
+    rank(array.reshape(count, array.shape[-1]), descending, start, out)
+    return wrap(order) if axis == x.ndim - 1 else wrap(order).transpose(axis, -1).clone()
 
 
 @operation
@@ -191,32 +194,48 @@ def _distinct(values: np.ndarray, *extras: np.ndarray | None) -> Any:
 @operation
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2, ... occurs, or the sum of its weights."""
-    array = input._array()
-    if input.dtype.kind != INTEGER or array.ndim != 1 or array.min(initial=0) < 0 or minlength < 0:
+    low, high = _extremes(input)
+    if input.dtype.kind != INTEGER or input.ndim != 1 or low < 0 or minlength < 0:
         raise RuntimeError(
             "bincount() needs a vector of integers and a minlength, none of them negative, "
             f"but got {input.dtype} of shape {input._shape} and minlength {minlength}."
         )
-    size = max(minlength, int(array.max()) + 1 if array.size else 0)
+    size = max(minlength, high + 1 if input.numel() else 0)
     if weights is None:
-        check_fits(8 * size)
-        return _indices(np.bincount(array, minlength=size))
-    if not expect_tensor(weights, "The weights").dtype.is_floating_point:
+        weights = input.new_ones(input._shape, dtype=int64)
+    elif not expect_tensor(weights, "The weights").dtype.is_floating_point:
         weights = cast(weights, float64)
     return zeros(size, dtype=weights.dtype).index_add(0, cast(input, int64), weights)
+
+
+def _extremes(x: Tensor) -> list[Any]:
+    return [each.item() for each in (x.detach().amin(), x.detach().amax())] if x.numel() else [0, 0]
 
 
 @operation
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Counts in equal bins from min to max. If those are equal, the bins span the values."""
     check_floating(input, "histc")
-    array = input._array()
-    low, high = (float(array.min()), float(array.max())) if min == max and array.size else (min, max)
-    if bins <= 0 or not (np.isfinite(high - low) and low <= high):
+    low, high = _extremes(input) if min == max and input.numel() else (min, max)
+    if bins <= 0 or not (math.isfinite(high - low) and low <= high):
         raise RuntimeError(f"histc() cannot make {bins} bins from {low} to {high}.")
     low, high = (low - 1, high + 1) if low == high else (low, high)
-    counts, _ = np.histogram(array.astype(np.float64), bins, (low, high))
-    return wrap(from_array(counts, input.dtype))
+    x = cast(input.detach().flatten(), float64)
+    inside = (x >= low) & (x <= high)
+    slots = cast(where(inside, (x - low) * bins / (high - low), 0), int64).clamp(max=bins - 1)
+    return cast(zeros(bins, dtype=int64).index_add(0, slots, cast(inside, int64)), input.dtype)
+
+
+@fused
+def _bisected(rows: Tensor, values: Tensor, right: bool) -> Tensor:
+    """How many elements of its row come before each value: a binary search, in a fixed number of rounds."""
+    size, found = rows._shape[-1], values.new_zeros(values._shape, dtype=int64)
+    for bit in reversed(range(size.bit_length())):
+        further = (found + 2**bit).clamp(max=size)
+        met = gather(rows, -1, further - 1)
+        before = (met <= values) | isnan(values) if right else ~((met >= values) | isnan(met))
+        found = where(before, further, found)
+    return found
 
 
 @operation
@@ -224,13 +243,12 @@ def searchsorted(
     sorted_sequence: Tensor, input: Tensor | float, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
     """Where each value would go in a sorted row: before its equals, or with `right` after them."""
-    rows, values = sorted_sequence._array(), input._array() if isinstance(input, Tensor) else np.array(input)
-    if not rows.ndim or (rows.ndim > 1 and rows.shape[:-1] != values.shape[:-1]):
-        raise RuntimeError(f"searchsorted() cannot look for values of shape {values.shape} in shape {rows.shape}.")
-    found = np.empty(values.shape, np.int64)
-    for row in np.ndindex(rows.shape[:-1]):
-        found[row] = np.searchsorted(rows[row], values[row], "right" if right else "left")
-    return wrap(from_array(found, int32 if out_int32 else int64))
+    dtype = result_type(sorted_sequence, input)
+    rows, values = cast(sorted_sequence.detach(), dtype), as_tensor(input, dtype).detach()
+    if not rows.ndim or (rows.ndim > 1 and rows._shape[:-1] != values._shape[:-1]):
+        raise RuntimeError(f"searchsorted() cannot look for values of shape {values._shape} in shape {rows._shape}.")
+    found = _bisected(rows, values if rows.ndim > 1 else values.flatten(), bool(right))
+    return cast(found, int32 if out_int32 else int64).reshape(values._shape)
 
 
 def bucketize(input: Tensor | float, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:

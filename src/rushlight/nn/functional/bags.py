@@ -43,7 +43,6 @@ def _bag_numbers(offsets: Tensor, count: Tensor, length: int) -> Tensor:
     return where(arange(length) < count, begun - 1, len(offsets))
 
 
-@fused
 def _largest(vectors: Tensor, numbers: Tensor, bags: int) -> Tensor:
     """Each round doubles how far back in its bag a place has looked, so the bag's last place ends with the answer."""
     shift = 1
@@ -80,8 +79,7 @@ def embedding_bag(
             f"{'without' if offsets is None else 'with'} offsets."
         )
     if offsets is None:
-        indices, bags = input.flatten(), len(input)
-        numbers = arange(bags).repeat_interleave(input.shape[1])
+        indices, bags, numbers = input, len(input), None
     else:
         check_rank(offsets, 1, "embedding_bag")
         if not len(offsets):
@@ -96,13 +94,29 @@ def embedding_bag(
         check_same_type(weight, per_sample_weights, "embedding_bag")
         if per_sample_weights._shape != input._shape:
             raise ShapeError(f"embedding_bag expects weights of shape {input._shape}, not {per_sample_weights._shape}.")
-        vectors = vectors * pad(per_sample_weights.flatten(), (0, len(indices) - input.numel())).unsqueeze(1)
-    counted = numbers < bags
-    if padding_idx is not None:
-        counted = counted & (indices != checked_padding_index(padding_idx, len(weight)))
+        vectors = vectors * pad(per_sample_weights, (0, indices.numel() - input.numel())).unsqueeze(-1)
+    padding = checked_padding_index(padding_idx, len(weight))
+    if numbers is None:
+        return _of_rows(vectors, indices, padding, mode)
+    return _of_runs(vectors, indices, numbers, bags, padding, mode)
+
+
+@fused
+def _of_rows(vectors: Tensor, indices: Tensor, padding: int | None, mode: str) -> Tensor:
+    counted = (indices.new_ones(indices._shape).bool() if padding is None else indices != padding).unsqueeze(2)
+    sizes = counted.sum(1)
+    if mode == "max" and indices.shape[1]:
+        return where(sizes > 0, where(counted, vectors, -inf).max(1).values, 0)
+    totals = where(counted, vectors, 0).sum(1)
+    return totals / sizes.clamp(min=1) if mode == "mean" else totals
+
+
+@fused
+def _of_runs(vectors: Tensor, indices: Tensor, numbers: Tensor, bags: int, padding: int | None, mode: str) -> Tensor:
+    counted = numbers < bags if padding is None else (numbers < bags) & (indices != padding)
     slots = where(counted, numbers, bags)  # what does not count goes to a spare bag
     sizes = slots.new_zeros(bags + 1).index_add(0, slots, counted.long())[:bags].unsqueeze(1)
     if mode == "max" and len(indices):
         return where(sizes > 0, _largest(where(counted.unsqueeze(1), vectors, -inf), numbers, bags), 0)
-    totals = vectors.new_zeros(bags + 1, weight.shape[1]).index_add(0, slots, vectors)[:bags]
+    totals = vectors.new_zeros(bags + 1, vectors.shape[1]).index_add(0, slots, vectors)[:bags]
     return totals / sizes.clamp(min=1) if mode == "mean" else totals.clone()

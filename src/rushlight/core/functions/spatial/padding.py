@@ -12,6 +12,7 @@ from rushlight.backends.cpu.memory import check_fits
 from rushlight.core.data import number
 from rushlight.core.functions.arguments import expect_tensor
 from rushlight.core.functions.spatial.sizes import Margins
+from rushlight.core.fused import fused
 from rushlight.core.tensor import Tensor, from_value, taped
 from rushlight.graph.elementwise import IDENTITY
 from rushlight.graph.node import Node, Number, Shape, ShapeError, V, checked_shape
@@ -72,6 +73,13 @@ def _extend(x: V, margins: Margins, mode: str) -> V:
     return x
 
 
+@fused
+def _from_own_cells(x: Tensor, added: Margins, removed: Margins, mode: str) -> Tensor:
+    if mode == "circular":
+        return from_value(IDENTITY(_extend(trim(taped(x), removed), added, mode)))
+    return from_value(IDENTITY(trim(_extend(taped(x), added, mode), removed)))
+
+
 @lru_cache(maxsize=1024)
 def _added_and_removed(cells: tuple[int, ...]) -> tuple[Margins, Margins]:
     pairs = list(zip(cells[::2], cells[1::2]))[::-1]
@@ -88,11 +96,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number
     if value and mode != "constant":
         raise RuntimeError(f"Padding in {mode!r} mode takes no value, but got {value}.")
     added, removed = _added_and_removed(tuple(map(operator.index, pad)))
+    if mode != "constant":
+        return _from_own_cells(input, added, removed, mode)
     source = taped(input)
-    if mode == "constant":
-        result = surround(trim(source, removed), added, number(float(value or 0), source.dtype))
-    elif mode == "circular":
-        result = _extend(trim(source, removed), added, mode)
-    else:
-        result = trim(_extend(source, added, mode), removed)
+    result = surround(trim(source, removed), added, number(float(value or 0), source.dtype))
     return from_value(IDENTITY(result) if result is source else result)
