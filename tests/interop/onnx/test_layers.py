@@ -92,6 +92,22 @@ def test_functions_of_images(function):
     exported(function, floats(1, 4, 6, 7)).agrees(function, floats(3, 4, 6, 7))
 
 
+def test_sides_that_must_be_even_are_free_on_request():
+    up = nn.ConvTranspose2d(1, 1, 2, 2)
+
+    def skip(x):
+        return x + up(F.max_pool2d(x, 2))
+
+    exported(skip, floats(1, 1, 8, 8), dynamic_axes={"x": [0, 2, 3]}).agrees(skip, floats(2, 1, 6, 14))
+
+
+def test_an_embedding_is_one_lookup():
+    layer, tokens = nn.Embedding(5, 2, padding_idx=0), rushlight.tensor([[0, 4, 2], [1, 0, 3]])
+    result = exported(layer, tokens[:1, :2])
+    assert result.operators == {"Gather": 1}
+    result.agrees(layer, tokens)
+
+
 def test_attention_gives_zeros_where_everything_is_masked():
     def attend(x, visible):
         heads = x.unflatten(2, (2, 3)).transpose(1, 2)

@@ -233,6 +233,8 @@ class Aligned:
             value = Value(op, nodes, tuple(args), owner)
             if (op in (RESHAPE, EXPAND) and value.dims == args[0].dims) or _sorts_for_speed(value):
                 return args[0]
+            if op is e.WHERE and args[1] is args[2] and value.dims == args[1].dims:  # it only steered a gradient
+                return args[1]
             if op is PICK:
                 args[0].picked.add(value.attrs)
             settings = value.each(lambda attrs: attrs)
