@@ -21,7 +21,7 @@ from rushlight.diagnose.checks import (
 )
 from rushlight.diagnose.checks.case import Case
 from rushlight.diagnose.checks.sample import Sample
-from rushlight.diagnose.findings import Diagnosis, Finding, finding, ranked
+from rushlight.diagnose.findings import Diagnosis, Finding, ranked
 from rushlight.diagnose.replay import NotApplicable
 from rushlight.diagnose.untouched import untouched
 from rushlight.graph.node import ShapeError
@@ -35,7 +35,7 @@ from rushlight.train.sources import Data
 Rule = Callable[[Case], Iterator[Finding]]
 EXAMPLES, QUICK_EXAMPLES = 2048, 256
 
-# These run no kernel of the model. Within each list, rules that can block a rehearsal come before those that ask for one.
+# These run no kernel of the model. Rules that can block a rehearsal come before those that ask for one.
 WITHOUT_RUNNING: list[Rule] = [
     parameters.nothing_to_train,
     examples.constants,
@@ -52,6 +52,7 @@ ON_DATA: list[Rule] = [
     examples.sorted_labels,
     examples.scrambled_inputs,
     losses.ignored_class,
+    losses.target_form,
     splits.duplicated,
     splits.shifted,
     splits.validation_labels,
@@ -61,6 +62,8 @@ ON_A_RUN: list[Rule] = [
     losses.softmax,
     magnitudes.non_finite,
     parameters.missing,
+    parameters.own_derivatives,
+    losses.penalty,
     losses.target_scale,
     losses.initial_loss,
     behaviour.repeatable,
@@ -71,9 +74,11 @@ ON_A_RUN: list[Rule] = [
     sequences.sees_its_target,
     sequences.padding,
     splits.overfitting,
+    learning.errors,
     magnitudes.input_scale,
     magnitudes.initialisation,
     magnitudes.unit_faults,
+    magnitudes.exploding,
     magnitudes.vanishing,
     parameters.lasting_symmetry,
     parameters.blocked_gradient,
@@ -156,7 +161,7 @@ def _failure(case: Case) -> Finding | None:
     except (IndexError, RuntimeError) as error:
         if is_refused_nan(error):
             return magnitudes.traced_to_origin(case)
-        return finding("fails", "model", f"A training batch raises {type(error).__name__}: {error}")
+        return learning.failed(error)
     return None
 
 
@@ -167,7 +172,7 @@ def _apply(rules: Sequence[Rule], case: Case) -> dict[str, str]:
         try:
             for each in rule(case):
                 case.findings.append(each)
-        except (ValueError, RuntimeError, IndexError, TypeError) as error:
+        except Exception as error:  # the model's own code may raise anything
             reason = str(error) if isinstance(error, NotApplicable) else f"{type(error).__name__}: {error}"
             skipped.setdefault(reason, []).append(rule.__name__.replace("_", " "))
     return {", ".join(names): reason for reason, names in skipped.items()}

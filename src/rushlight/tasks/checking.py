@@ -31,8 +31,8 @@ def checked(
     val = _batches(task, splits["validation"], recipe, False) if "validation" in splits else None
     trainable = any(parameter.requires_grad for parameter in network.parameters())
     optimizer = optimizer_for(task, network, architecture, recipe) if trainable else None
-    options = {name: arguments.get(name) for name in ("augment", "bptt")}
-    return check(task.model(network), task.loss(recipe), train, val, optimizer, **options)
+    augment, bptt = arguments.get("augment"), arguments.get("bptt")
+    return check(task.model(network), task.loss(recipe), train, val, optimizer, augment=augment, bptt=bptt)
 
 
 def say_findings(task: Task, network: nn.Module, train: Examples, recipe: Recipe) -> None:

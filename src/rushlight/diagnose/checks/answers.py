@@ -49,6 +49,10 @@ class Answers:
             self.right = np.nan_to_num(own.reshape(-1, self.width).astype(np.float64))
             rows = seen.reshape(-1, self.width) if len(seen) % self.width == 0 else self.right
             self.typical = np.nan_to_num(rows).mean(0, np.float64)
+        if self.indexed and kind is None and not np.isfinite(self.constant()):
+            self.kind = "probabilities"  # a hand-written loss that takes their logarithm
+        if not np.isfinite(self.constant()):
+            raise NotApplicable("The loss is not finite for a constant output.")
 
     def loss_of(self, rows: np.ndarray) -> float:
         """The loss of an output that stands for these probabilities or values."""

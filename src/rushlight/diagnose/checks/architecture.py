@@ -70,7 +70,11 @@ def bottleneck(case: Case) -> Iterator[Finding]:
         return
     hidden = wiring.reached(wiring.products)
     for node in wiring.graph.nodes:
-        if node in hidden and node.dtype.is_floating_point and math.prod(node.shape) in (predictions, narrowest * predictions):
+        if (
+            node in hidden
+            and node.dtype.is_floating_point
+            and math.prod(node.shape) in (predictions, narrowest * predictions)
+        ):
             later = wiring.reached([node]) - {node}
             only_way = wiring.graph.outputs[0] not in wiring.reached(wiring.graph.inputs, without=node)
             if only_way and not later.isdisjoint(wiring.products):

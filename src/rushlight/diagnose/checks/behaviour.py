@@ -13,7 +13,7 @@ from rushlight.diagnose.data import mapped
 from rushlight.diagnose.findings import Finding, finding
 from rushlight.diagnose.layers import LayerCall, recording
 from rushlight.diagnose.leakage import batch_leakage
-from rushlight.diagnose.paths import downstream
+from rushlight.diagnose.paths import downstream, unviewed
 from rushlight.diagnose.scales import doubles
 from rushlight.diagnose.untouched import untouched
 from rushlight.graph.elementwise import MUL
@@ -45,15 +45,17 @@ def repeatable(case: Case) -> Iterator[Finding]:
 
 def dropout(case: Case) -> Iterator[Finding]:
     """Any product with a random mask counts, whoever wrote it."""
-    case.wiring  # noqa: B018  (raises for a model without a graph)
     with untouched(case.model, training=True), no_grad():
-        graph = capture(case.model, case.batch[:-1], open_calls=True)
+        graph = capture(case.model, case.batch[:-1], open_calls=True, reads=True)
     random, varying = downstream(graph.random_keys, graph.nodes), downstream(graph.inputs, graph.nodes)
     products = [node for node in graph.nodes if node.op is MUL and node in varying]
     masks = {arg: node for node in products for arg in node.args if arg in random and arg not in varying}
     for node, mask in zip(masks.values(), graph.compute(list(masks)) if masks else ()):
         if mask.numel() >= 64 and (dropped := float(np.mean(mask.numpy() == 0))) > MOST_DROPPED:
             yield finding("excessive_dropout", graph.owners[node].path, f"It zeroes {dropped:.0%} of its inputs.")
+        elif node is unviewed(graph.outputs[0]) and not mask.numpy().all():
+            evidence = "It zeroes some of the model's own outputs, which nothing after it can make up for."
+            yield finding("excessive_dropout", graph.owners[node].path, evidence, "Move it before the last layer.")
 
 
 def _uses_batch_statistics(module: Module) -> bool:
@@ -94,7 +96,9 @@ def statistics(case: Case) -> Iterator[Finding]:
             evidence = f"With momentum={call.module.momentum:g}, the running statistics {memory}."
             yield finding("stale_statistics", call.name, evidence)
         if (values := call.inputs[0].numel() // call.module.running_var.numel()) <= 4:
-            yield finding("tiny_batches", call.name, f"Each channel is normalised by the statistics of {values} values.")
+            yield finding(
+                "tiny_batches", call.name, f"Each channel is normalised by the statistics of {values} values."
+            )
     if not calls or case.found("tiny_batches"):
         return
     worst = max(norms, key=_mismatch, default=calls[0])
@@ -105,7 +109,9 @@ def statistics(case: Case) -> Iterator[Finding]:
                 call.module.train()
             fresh = case.mean_loss(case.plan.seen, training=None)
         if not stored < max(1.5 * fresh, fresh + 0.12 * case.baseline):
-            evidence = f"The training loss is {fresh:.3g} with each batch's statistics, and {stored:.3g} with the stored ones."
+            evidence = (
+                f"The training loss is {fresh:.3g} with each batch's statistics, and {stored:.3g} with the stored ones."
+            )
             yield finding("stale_statistics", worst.name, evidence)
     elif norms and _were_set(worst.module) and _mismatch(worst) > 2.5:
         evidence = f"Its running statistics are {_mismatch(worst):.1f} standard deviations from those of its inputs."

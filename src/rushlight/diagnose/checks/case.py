@@ -15,13 +15,13 @@ from rushlight.diagnose.checks.answers import Answers, decision_of
 from rushlight.diagnose.checks.rehearsal import Plan, Rehearsal, planned, rehearse
 from rushlight.diagnose.checks.sample import Sample
 from rushlight.diagnose.checks.wiring import Wiring
-from rushlight.diagnose.data import Batch, loss_function, mapped, tensors_in
+from rushlight.diagnose.data import Batch, loss_function, mapped
 from rushlight.diagnose.findings import BLOCKING, Finding
 from rushlight.diagnose.layers import LayerRun, run_layers
 from rushlight.diagnose.measurement import Measurement
+from rushlight.diagnose.overview import summary
 from rushlight.diagnose.replay import Graph, NotApplicable
 from rushlight.diagnose.scales import LayerScales
-from rushlight.diagnose.overview import summary
 from rushlight.diagnose.units import UnitHealth
 from rushlight.diagnose.untouched import untouched
 from rushlight.nn import Module
@@ -64,7 +64,8 @@ class Case:
 
     @property
     def blocked(self) -> bool:
-        return self.found(*BLOCKING)
+        """Whether a rehearsal would be pointless."""
+        return self.found(*BLOCKING) or all(each is None for each in self.run.parameter_gradients.values())
 
     # ---- what needs no computing
 
@@ -73,30 +74,12 @@ class Case:
         return self.train.by_shape[0][0]
 
     @cached_property
-    def _wiring(self) -> Wiring | str:
-        try:
-            return Wiring(Graph(self.model, self.first[:-1]))
-        except RuntimeError as error:
-            if "inside a compiled function" not in str(error):
-                raise
-            return "The model reads a tensor's value in forward, so it has no single graph."
-
-    @property
     def wiring(self) -> Wiring:
-        if isinstance(self._wiring, str):
-            raise NotApplicable(self._wiring)
-        return self._wiring
-
-    @property
-    def has_graph(self) -> bool:
-        return not isinstance(self._wiring, str)
+        return Wiring(Graph(self.model, self.first[:-1]))
 
     @cached_property
     def blank_output(self) -> Any:
         """Zeros in the form of the output for `first`."""
-        if not self.has_graph:
-            with untouched(self.model, training=False), no_grad():
-                return mapped(lambda x: zeros(x.shape, dtype=x.dtype), self.model(*self.first[:-1]))
         found = self.wiring.graph.capture
         return trees.unflatten(found.structure, (zeros(node.shape, dtype=node.dtype) for node in found.outputs))
 
@@ -120,19 +103,7 @@ class Case:
         return graph.inputs[0] in graph.nodes
 
     @cached_property
-    def fan_in(self) -> dict[str, int]:
-        """For each matrix and kernel, by name."""
-        if self.has_graph:
-            return self.wiring.fan_in
-        tables = {f"{name}.weight" for name, module in self.model.named_modules() if hasattr(module, "num_embeddings")}
-        weights = {name: each for name, each in self.model.named_parameters() if each.ndim > 1 and "weight" in name}
-        return {name: each[0].numel() for name, each in weights.items() if name not in tables}
-
-    @cached_property
     def plan(self) -> Plan:
-        if not self.has_graph:
-            size = sum(each.numel() for each in tensors_in(self.first[:-1]))
-            return planned(self.train, self.val, size * sum(each.numel() for each in self.model.parameters()) / 100, 3e8)
         counts = self.kept("summary", summary(self.model, self.first[:-1]))
         work = counts.multiply_adds + OPERATION_COST * max(counts.operations - 2 * counts.multiply_adds, 0)
         return planned(self.train, self.val, work, NODE_COST * len(self.wiring.sources))
@@ -245,7 +216,11 @@ class Case:
 
     def learns(self, share: float) -> bool:
         """Whether either rehearsal takes this share off the baseline."""
-        return self.gain(self.start) > share or self.gain(self.rehearsal.loss) > share or self.gain(self.reference.loss) > share
+        return (
+            self.gain(self.start) > share
+            or self.gain(self.rehearsal.loss) > share
+            or self.gain(self.reference.loss) > share
+        )
 
     @property
     def stalls(self) -> bool:

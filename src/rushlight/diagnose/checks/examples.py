@@ -17,6 +17,7 @@ from rushlight.diagnose.rows import rows_of
 from rushlight.train.sources import is_batched
 
 FEWEST_FOR_A_VERDICT = 150
+FEWEST_UNUSUAL = 50  # targets other than the commonest
 
 
 def _flawed_rows(field: np.ndarray) -> np.ndarray:
@@ -49,7 +50,9 @@ def constants(case: Case) -> Iterator[Finding]:
     if all((x == x[0]).all() for x in inputs):
         yield finding("constant_inputs", "train", f"All {len(targets):,} examples that were read have the same input.")
     if (targets == targets[0]).all() and case.uses_targets:
-        yield finding("constant_targets", "train", f"All {len(targets):,} examples that were read have the same target.")
+        yield finding(
+            "constant_targets", "train", f"All {len(targets):,} examples that were read have the same target."
+        )
 
 
 def imbalance(case: Case) -> Iterator[Finding]:
@@ -57,7 +60,11 @@ def imbalance(case: Case) -> Iterator[Finding]:
     if case.decision is None or targets[0].size > 1 or case.decision.weight is not None:
         return
     values, counts = np.unique(targets, return_counts=True)
-    if len(values) > 1 and (share := counts.max() / len(targets)) >= 0.98 and getattr(case.given_loss, "pos_weight", None) is None:
+    if (
+        len(values) > 1
+        and (share := counts.max() / len(targets)) >= 0.98
+        and getattr(case.given_loss, "pos_weight", None) is None
+    ):
         evidence = f"Class {values[counts.argmax()]:g} has {share:.1%} of the examples, and the loss weights none."
         yield finding("class_imbalance", "train", evidence)
 
@@ -84,7 +91,11 @@ def sorted_labels(case: Case) -> Iterator[Finding]:
     within, overall = np.mean([variety(part) for part in parts if len(part) > 1]), variety(sample.targets.ravel())
     # The readings of a time series are alike in a batch too, but do not only rise.
     means = np.diff([part.mean() for part in parts])
-    if within < 0.5 * overall and overall > 0.1 * case.classifies and (case.classifies or (means >= 0).all() or (means <= 0).all()):
+    if (
+        within < 0.5 * overall
+        and overall > 0.1 * case.classifies
+        and (case.classifies or (means >= 0).all() or (means <= 0).all())
+    ):
         evidence = f"Within a batch the targets vary {within / overall:.0%} as much as they do in the whole split."
         yield finding("sorted_labels", "train", evidence)
 
@@ -102,7 +113,9 @@ def leaked_target(case: Case) -> Iterator[Finding]:
 
 
 def no_signal(case: Case) -> Iterator[Finding]:
-    if case.signal.found or case.signal.rows < FEWEST_FOR_A_VERDICT or not case.uses_targets:
+    targets = case.table[1]
+    unusual = targets.size - np.unique(targets, return_counts=True)[1].max()
+    if case.signal.found or len(targets) < FEWEST_FOR_A_VERDICT or unusual < FEWEST_UNUSUAL or not case.uses_targets:
         return
     if fields := case.train.whole:
         inputs, targets = [x[: probes.MOST_ROWS] for x in fields[:-1]], fields[-1][: probes.MOST_ROWS]
@@ -123,10 +136,12 @@ def no_signal(case: Case) -> Iterator[Finding]:
         yield finding("no_signal", "train", evidence)
 
 
-def _seam(likeness: np.ndarray, period: int) -> float:
-    """How much less alike neighbours in memory are across the ends of rows of this length than within them."""
-    ends = np.arange(1, len(likeness) + 1) % period == 0
-    return float(likeness[~ends].mean() - likeness[ends].mean())
+def _seams(distance: np.ndarray, own: int, other: int) -> tuple[float, float]:
+    """For two lengths of row, how much more neighbours in memory differ where only such a row ends than inside."""
+    ours, theirs = (np.arange(1, len(distance) + 1) % period == 0 for period in (own, other))
+    extra = distance - distance[~ours & ~theirs].mean()
+    only_ours, only_theirs = ours & ~theirs, theirs & ~ours
+    return extra[only_ours].sum() / max(only_ours.sum(), 1), extra[only_theirs if only_theirs.any() else theirs].mean()
 
 
 def scrambled_inputs(case: Case) -> Iterator[Finding]:
@@ -138,8 +153,8 @@ def scrambled_inputs(case: Case) -> Iterator[Finding]:
     flat = np.nan_to_num(x.reshape(len(x), -1).astype(np.float32))
     flat = (flat - flat.mean(0)) / np.where(flat.std(0) > 0, flat.std(0), np.inf)
     distance = 1 - (flat[:, 1:] * flat[:, :-1]).mean(0)
-    own, other = (-_seam(distance, period) for period in (sizes[-1], sizes[0]))
-    if other > 0.05 and other > 3 * abs(own) and other > distance.std():
+    own, other = _seams(distance, sizes[-1], sizes[0])
+    if other > max(0.03, 3 * abs(own), 4 / len(x) ** 0.5 * np.median(distance)):
         evidence = (
             f"The inputs have shape {x.shape[1:]}, but their values break every {sizes[0]} places and not every "
             f"{sizes[-1]}, as if the axis of {sizes[0]} had been last."

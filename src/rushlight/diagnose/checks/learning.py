@@ -6,11 +6,12 @@ import math
 from collections.abc import Iterator
 
 from rushlight.diagnose.checks.case import Case
-from rushlight.diagnose.checks.rehearsal import MOST_STEPS, Rehearsal, peak_rate, rehearse
+from rushlight.diagnose.checks.rehearsal import MOST_STEPS, Group, Rehearsal, peak_rate, rehearse
 from rushlight.diagnose.findings import Finding, finding
+from rushlight.optim import AdamW
 
 
-def _groups(case: Case) -> list[dict]:
+def _groups(case: Case) -> list[Group]:
     return [] if case.optimizer is None or case.blocked or not case.optimizer_steps else case.optimizer.param_groups
 
 
@@ -19,7 +20,21 @@ def _outcome(rehearsal: Rehearsal) -> str:
 
 
 def _course(case: Case) -> str:
-    return f"{case.plan.steps} steps take the loss from {case.start:.3g} to {_outcome(case.rehearsal)}"
+    cut = "" if case.plan.share == 1 else f" (on 1/{1 / case.plan.share:g} of each batch, with rates scaled to match)"
+    return f"{case.plan.steps} steps{cut} take the loss from {case.start:.3g} to {_outcome(case.rehearsal)}"
+
+
+def failed(error: Exception) -> Finding:
+    return finding("fails", "model", f"A training batch raises {type(error).__name__}: {error}")
+
+
+def errors(case: Case) -> Iterator[Finding]:
+    """Some come only with a later batch or a second step, as when a state is carried over without detach()."""
+    try:
+        if not case.blocked:
+            case.rehearsal  # noqa: B018
+    except (IndexError, RuntimeError) as error:
+        yield failed(error)
 
 
 def momentum(case: Case) -> Iterator[Finding]:
@@ -31,7 +46,9 @@ def momentum(case: Case) -> Iterator[Finding]:
 
 def weight_decay(case: Case) -> Iterator[Finding]:
     decay = max((float(group.get("weight_decay", 0)) for group in _groups(case)), default=0)
-    if decay < 0.01 or (decay < 0.2 and case.gain(case.rehearsal.loss) > 0.3 and "AdamW" in type(case.optimizer).__name__):
+    # Decoupled decay is multiplied by the rate, and so may be much larger.
+    decoupled = isinstance(case.optimizer, AdamW) or any(each.get("decoupled_weight_decay") for each in _groups(case))
+    if decay < (0.5 if decoupled else 0.01):
         return
     free = rehearse(case, case.optimizer, lambda group: {"weight_decay": 0.0})
     gain, free_gain = case.gain(case.rehearsal.loss), case.gain(free.loss)
@@ -57,16 +74,23 @@ def _too_high(case: Case, own: float) -> list[Finding]:
     given, begins = case.rehearsal, case.gain(case.start)
     gain = case.gain(given.loss)
     diverged = gain < min(3 * begins - 2, -2) if begins < 0 else gain < min(begins - 0.5, 0.05)
-    if not diverged and given.movement < 1:
+    collapsed = gain < 0.05 and given.movement > 0.1 and given.steps == MOST_STEPS
+    if not (diverged or collapsed or given.movement > 1):
         return []
+    margin = 0.02 if given.movement > 5 else 0.1 if diverged or given.movement > 1 else 0.2
+    if given.movement > 10 and gain < 0.05:  # so far for nothing: a lower rate need only do no worse
+        margin = -0.02
+    moved = f", and move the weights by {given.movement:.2g} times their size" * (1 < given.movement < math.inf)
     for factor in 1 / 30, 1e-3, 1e-5:
         lower = _at(case, factor)
-        better = case.gain(lower.loss)
-        if better > gain + (0.02 if given.movement > 5 else 0.1) and better > min(begins, 0) - 0.02 and lower.movement < 5:
-            moved = f", and move the weights by {given.movement:.2g} times their size" if 1 < given.movement < math.inf else ""
-            evidence = f"At the rate {own:g}, {_course(case)}{moved}. At {own * factor:.1g} they reach {lower.loss:.3g}."
-            return [finding("rate_too_high", "optimizer", evidence, f"Lower the learning rate to about {own * factor:.1g}.")]
-        if lower.movement < 1 and better > min(begins, 0) - 0.02:
+        stable = (better := case.gain(lower.loss)) > min(begins, 0) - 0.02
+        if stable and better > gain + margin and lower.movement < 5:
+            evidence = (
+                f"At the rate {own:g}, {_course(case)}{moved}. At {own * factor:.1g} they reach {lower.loss:.3g}."
+            )
+            remedy = f"Lower the learning rate to about {own * factor:.1g}."
+            return [finding("rate_too_high", "optimizer", evidence, remedy)]
+        if stable and lower.movement < 1:
             break
     return []
 
@@ -77,7 +101,8 @@ def _too_low(case: Case, own: float) -> list[Finding]:
     progress = case.gain(given.loss) - begins
     if not own:
         return [finding("rate_too_low", "optimizer", "The learning rate is 0.")]
-    if not given.movement < 0.02 or (case.has_learnt and given.movement > 1e-4):
+    customary = own >= 5e-3  # for plain SGD, which some models bear a thousand times over
+    if not given.movement < (1e-4 if case.has_learnt or customary else 0.02):
         return []
     factor = 10.0 ** max(3, math.floor(math.log10(0.3 / max(given.movement, 1e-9))))
     for trying in dict.fromkeys([factor, max(factor / 30, 1e3)]):
@@ -96,6 +121,8 @@ def learning(case: Case) -> Iterator[Finding]:
         return
     if not math.isfinite(case.rehearsal.loss):
         yield finding("non_finite", "model", f"In training, {_course(case)}.")
+    elif case.wiring.graph.loops:  # recurrent models often start on a plateau that outlasts a rehearsal
+        return
     elif case.plan.steps == MOST_STEPS and case.signal.explained > 0.25 and not case.learns(0.02):
         evidence = (
             f"{_course(case)}, where a constant answer has {case.baseline:.3g}. Simple models explain "

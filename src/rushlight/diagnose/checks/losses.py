@@ -11,11 +11,13 @@ from rushlight.core import Tensor, no_grad
 from rushlight.diagnose.checks.answers import decision_of
 from rushlight.diagnose.checks.case import Case
 from rushlight.diagnose.checks.wiring import UNBOUNDED, Wiring
-from rushlight.diagnose.data import tensors_in
+from rushlight.diagnose.data import tensors_in, trainable
 from rushlight.diagnose.findings import Finding, finding
 from rushlight.diagnose.layers import gradients_of
 from rushlight.diagnose.replay import Graph
+from rushlight.diagnose.scales import doubles
 from rushlight.nn.loss_calls import loss_calls
+from rushlight.train.metrics import measured
 
 
 def direction(case: Case) -> Iterator[Finding]:
@@ -67,12 +69,16 @@ def softmax(case: Case) -> Iterator[Finding]:
         yield finding("double_softmax", where, evidence)
     elif axis not in probabilities + logarithms and any(others := _normalised_axes(output.detach().numpy())):
         other = (others[0] + others[1])[0]
-        evidence = f"The output {tuple(output.shape)} is normalised along axis {other}, which is not that of the classes."
+        evidence = (
+            f"The output {tuple(output.shape)} is normalised along axis {other}, which is not that of the classes."
+        )
         yield finding("wrong_softmax_axis", where, evidence)
     elif decision is not None and not normalises and axis not in logarithms and (slopes <= 0).all():
         found = "probabilities" if axis in probabilities else "raw scores"
         if axis in probabilities or np.exp(given.detach().numpy()).sum(axis).max() > 1.01:
-            yield finding("missing_log_softmax", where, f"nll_loss takes logarithms of probabilities, but gets {found}.")
+            yield finding(
+                "missing_log_softmax", where, f"nll_loss takes logarithms of probabilities, but gets {found}."
+            )
 
 
 def _score_range(case: Case) -> tuple[float, float]:
@@ -106,16 +112,55 @@ def output_range(case: Case) -> Iterator[Finding]:
         margin = 0.1 * np.nanstd(values)
         if (outside := np.mean((values < low - margin) | (values > high + margin))) > 0.05:
             evidence = f"The outputs {held}, and {outside:.0%} of the targets lie outside that."
-            yield finding("output_range", where, evidence, "Remove the last activation, or scale the targets to fit it.")
+            yield finding(
+                "output_range", where, evidence, "Remove the last activation, or scale the targets to fit it."
+            )
 
 
 def ignored_class(case: Case) -> Iterator[Finding]:
     decision = case.decision
     if decision is None or decision.kind != "classes" or decision.ignore_index < 0 or case.train.targets.ndim > 1:
         return
-    if decision.ignore_index < decision.scores.shape[1] and (share := np.mean(case.train.targets == decision.ignore_index)):
+    if decision.ignore_index < decision.scores.shape[1] and (
+        share := np.mean(case.train.targets == decision.ignore_index)
+    ):
         evidence = f"The loss ignores class {decision.ignore_index}, which is that of {share:.0%} of the examples."
         yield finding("ignored_class", "loss", evidence)
+
+
+def target_form(case: Case) -> Iterator[Finding]:
+    decision, targets = case.decision, case.train.targets
+    if decision is None:
+        values, counts = np.unique(targets, return_counts=True)
+        numbered = 3 <= len(values) <= len(targets) / 20 and np.array_equal(values, np.arange(len(values)))
+        one_number = isinstance(case.blank_output, Tensor) and case.blank_output.numel() == len(case.first[-1])
+        if numbered and one_number and counts.max() < 2 * counts.min():
+            evidence = f"The targets are 0 to {len(values) - 1} in even shares, and the model predicts one number."
+            yield finding("classes_as_numbers", "loss", evidence)
+    elif decision.target.is_floating_point() or decision.kind != "classes":
+        given = decision.target.detach().numpy()
+        if given.min() < 0 or given.max() > 1:
+            evidence = f"The loss takes probabilities as targets, but they run from {given.min():g} to {given.max():g}."
+            yield finding("invalid_targets", "train", evidence)
+
+
+def penalty(case: Case) -> Iterator[Finding]:
+    """A term of the loss that depends on the weights directly is weight decay by another name."""
+    weights = trainable(case.model)
+    value = measured("The loss", case.loss(case.blank_output, case.first[-1]), [], 1).mean()
+    pulls = dict(zip(weights, gradients_of(value, list(weights.values()))))
+    pairs = [
+        (doubles(pull), doubles(whole))
+        for name, whole in case.run.parameter_gradients.items()
+        if (pull := pulls[name]) is not None and whole is not None
+    ]
+    own, rest = (
+        math.hypot(*sizes)
+        for sizes in ([np.linalg.norm(a) for a, _ in pairs], [np.linalg.norm(b - a) for a, b in pairs])
+    )
+    if own > 10 * rest > 0:
+        evidence = f"A penalty in the loss pulls on the weights {own / rest:.3g} times as hard as the data do."
+        yield finding("excessive_weight_decay", "loss", evidence, "Lower the penalty's coefficient.")
 
 
 def target_scale(case: Case) -> Iterator[Finding]:
@@ -151,6 +196,8 @@ def beyond_the_outputs(case: Case) -> Finding | None:
         labels = np.unique(np.concatenate([np.unique(part) for part in parts]))
         labels = labels[labels != decision.ignore_index]
         if len(labels) and (labels[0] < 0 or labels[-1] >= classes):
-            evidence = f"The targets of {role} run from {labels[0]} to {labels[-1]}, but the loss gets {classes} scores."
+            evidence = (
+                f"The targets of {role} run from {labels[0]} to {labels[-1]}, but the loss gets {classes} scores."
+            )
             return finding("too_few_outputs", "model", evidence)
     return None

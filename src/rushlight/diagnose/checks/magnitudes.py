@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from rushlight.diagnose.checks.case import Case
+from rushlight.diagnose.data import tensors_in
 from rushlight.diagnose.findings import Finding, finding
 from rushlight.diagnose.non_finite import first_non_finite
+from rushlight.diagnose.replay import NotApplicable
 from rushlight.diagnose.scales import doubles, root_mean_square
 
 FEWEST_SAMPLES = 16  # of a unit, to call it dead
@@ -32,6 +35,9 @@ def input_scale(case: Case) -> Iterator[Finding]:
     if first is None or not first.inputs or not first.inputs[0].is_floating_point():
         return
     x = doubles(first.inputs[0])
+    if np.array_equal(x.ravel(), doubles(tensors_in(case.batch)[0]).ravel()) and case.train.augment is None:
+        with suppress(NotApplicable):  # the whole sample shows outliers that one batch may lack
+            x = np.nan_to_num(case.train.inputs[0]).reshape(-1, *x.shape[1:]) if x.ndim == 2 else x
     size, largest = root_mean_square(x), float(np.abs(x).max())
     features = np.sqrt(np.square(x).mean(tuple(range(x.ndim - 1)))) if x.ndim in (2, 3) else np.zeros(1)
     where = first.name or "model"
@@ -49,9 +55,9 @@ def input_scale(case: Case) -> Iterator[Finding]:
 
 
 def initialisation(case: Case) -> Iterator[Finding]:
-    """A layer multiplies the size of its input by its weights' size times √fan-in: 0.58 by default, 1.41 for Kaiming."""
+    """A layer scales its input by its weights' size times √fan-in: 0.58 by default, and 1.41 for Kaiming's."""
     sizes = {each.name: each.rms for each in case.scales.parameters}
-    gains = {name: sizes[name] * math.sqrt(terms) for name, terms in case.fan_in.items() if sizes.get(name)}
+    gains = {name: sizes[name] * math.sqrt(terms) for name, terms in case.wiring.fan_in.items() if sizes.get(name)}
     if not gains or case.has_learnt:
         return
     largest, median = max(gains, key=gains.__getitem__), float(np.median(list(gains.values())))
@@ -77,9 +83,18 @@ def _output_spread(case: Case) -> float:
     return root_mean_square(values - values.mean(0))
 
 
+def exploding(case: Case) -> Iterator[Finding]:
+    steepest = max(case.scales.parameters, key=lambda each: each.gradient or 0, default=None)
+    if steepest is not None and (size := steepest.gradient or 0) > 100 * max(abs(case.baseline), 1):
+        evidence = (
+            f"The gradient of {steepest.name} has a typical size of {size:.3g}, and its values {steepest.rms:.2g}."
+        )
+        yield finding("exploding_gradients", steepest.name, evidence)
+
+
 def vanishing(case: Case) -> Iterator[Finding]:
     sizes = {each.name: each.gradient for each in case.scales.parameters}
-    gradients = {name: size for name in case.fan_in if (size := sizes.get(name))}
+    gradients = {name: size for name in case.wiring.fan_in if (size := sizes.get(name))}
     if len(gradients) < 3 or case.has_learnt:
         return
     first, steepest = next(iter(gradients)), max(gradients, key=gradients.__getitem__)
@@ -94,7 +109,9 @@ def unit_faults(case: Case) -> Iterator[Finding]:
         if each.final or each.samples < FEWEST_SAMPLES:
             continue
         if each.saturated > 0.7 and not case.has_learnt:
-            evidence = f"{each.saturated:.0%} of the values of this {each.function} are at a bound, where it has no slope."
+            evidence = (
+                f"{each.saturated:.0%} of the values of this {each.function} are at a bound, where it has no slope."
+            )
             yield finding("saturated_units", each.layer, evidence)
         elif not each.squashing and each.units >= 4 and (each.dead >= 0.9 or (each.dead >= 0.75 and case.stalls)):
             evidence = f"{each.dead:.0%} of the {each.units} units of this {each.function} are off for every example."

@@ -8,9 +8,11 @@ import numpy as np
 
 from rushlight.core import Tensor
 from rushlight.core.capture import capture
+from rushlight.core.function import FunctionStep
 from rushlight.diagnose.checks.case import Case
 from rushlight.diagnose.data import tensors_in, trainable
 from rushlight.diagnose.findings import Finding, few, finding
+from rushlight.diagnose.finite_differences import gradient_check
 from rushlight.diagnose.layers import steps_behind
 from rushlight.diagnose.missing import MissingGradients
 from rushlight.diagnose.untouched import untouched
@@ -38,7 +40,7 @@ def _without_gradient(names: list[str], total: int) -> Finding:
 
 
 def _unregistered(descriptions: list[str]) -> Finding:
-    evidence = f"The model uses parameters that parameters() does not list, so nothing trains or saves them: {few(descriptions)}."
+    evidence = f"parameters() lacks some that the model uses, so nothing trains or saves them: {few(descriptions)}."
     return finding("unregistered_parameters", "model", evidence)
 
 
@@ -66,15 +68,22 @@ def missing_on_tape(case: Case) -> Iterator[Finding]:
             owners = [edge.owner() for edge in step.edges if edge is not None and edge.owner]
             reached.update({id(each): each for each in owners if isinstance(each, Parameter)})
 
-    if not case.has_graph:
-        return
     with untouched(case.model, training=True):
-        capture(walk, case.first[:-1])
+        capture(walk, case.first[:-1], reads=True)
     own = trainable(case.model)
     if strays := reached.keys() - map(id, own.values()):
         yield _unregistered([f"one of shape {tuple(each.shape)}" for key, each in reached.items() if key in strays])
     if cut_off := [name for name, each in own.items() if id(each) not in reached]:
         yield _without_gradient(cut_off, len(own))
+
+
+def own_derivatives(case: Case) -> Iterator[Finding]:
+    """Only a user's own backward can be wrong, so only then is the costly comparison made."""
+    if case.run.loss is None or not any(isinstance(step, FunctionStep) for step in steps_behind([case.run.loss])):
+        return
+    found = case.kept("gradient_check", gradient_check(case.model, case.loss, [case.batch]))
+    if not found.passed:
+        yield finding("wrong_gradient", found.wrong[-1], found.headline())
 
 
 def _is_uniform(weight: np.ndarray) -> bool:
@@ -88,13 +97,13 @@ def _identical(names: list[str], afterwards: str = "") -> Finding:
 
 def _uniform_weights(case: Case) -> dict[str, np.ndarray]:
     own = trainable(case.model)
-    weights = {name: own[name].detach().numpy() for name in case.fan_in if name in own}
+    weights = {name: own[name].detach().numpy() for name in case.wiring.fan_in if name in own}
     return {name: weight for name, weight in weights.items() if _is_uniform(weight)}
 
 
 def constant_weights(case: Case) -> Iterator[Finding]:
     """Zeros are right at the end of a branch, and any constant is harmless in the last layer."""
-    uniform, hidden = _uniform_weights(case), list(case.fan_in)[:-1]
+    uniform, hidden = _uniform_weights(case), list(case.wiring.fan_in)[:-1]
     if names := [name for name in hidden if name in uniform and (uniform[name].any() or len(uniform) > len(hidden))]:
         yield _identical(names)
 
@@ -103,7 +112,9 @@ def lasting_symmetry(case: Case) -> Iterator[Finding]:
     if case.blocked or case.found("identical_units") or not (uniform := _uniform_weights(case)):
         return
     after = case.reference.weights
-    if names := [name for name in list(case.fan_in)[:-1] if name in uniform and name in after and _is_uniform(after[name])]:
+    if names := [
+        name for name in list(case.wiring.fan_in)[:-1] if name in uniform and name in after and _is_uniform(after[name])
+    ]:
         yield _identical(names, f", and still do after {case.reference.steps} steps")
 
 

@@ -61,8 +61,12 @@ def table(inputs: Sequence[np.ndarray], targets: np.ndarray) -> tuple[np.ndarray
         rows, steps = rows[spaced], steps[spaced]
         parts = [x[rows, np.maximum(steps - lag, 0)] for x in stepwise for lag in (0, 1)]
         features = [_counts(x) if x.dtype.kind == "i" else _described(x)[0] for x in parts]
-        return np.hstack([*features, *[_described(x)[1].reshape(len(x), -1)[rows] for x in inputs]]), targets[rows, steps]
-    if targets.ndim > 2 and inputs[0].shape[2:] == targets.shape[-2:] and targets.dtype.kind == "i":  # one for each pixel
+        return np.hstack([*features, *[_described(x)[1].reshape(len(x), -1)[rows] for x in inputs]]), targets[
+            rows, steps
+        ]
+    if (
+        targets.ndim > 2 and inputs[0].shape[2:] == targets.shape[-2:] and targets.dtype.kind == "i"
+    ):  # one for each pixel
         cells = np.moveaxis(inputs[0], 1, -1).reshape(targets.size, -1)
         spaced = slice(None, None, targets.size // MOST_ROWS | 1)
         return _described(cells[spaced])[0], targets.ravel()[spaced]
@@ -73,7 +77,9 @@ def _encoded(targets: np.ndarray, like: np.ndarray) -> np.ndarray:
     """Numbers as they are, and the commonest classes of `like` as indicators."""
     flat = targets.reshape(len(targets), -1)
     if targets.dtype.kind == "f":
-        return np.nan_to_num(flat[:, :: -(-flat.shape[1] // MOST_TARGETS)].astype(np.float32), posinf=0, neginf=0)
+        values = np.nan_to_num(flat[:, :: -(-flat.shape[1] // MOST_TARGETS)].astype(np.float32), posinf=0, neginf=0)
+        low, high = np.quantile(values, [0.02, 0.98], axis=0)  # a few outliers would be all that counts
+        return np.where(low < high, values.clip(low, high), values)
     classes, counts = np.unique(like, return_counts=True)
     common = classes[np.argsort(-counts, kind="stable")[:MOST_TARGETS]]
     return (flat[:, :4, None] == common).reshape(len(flat), -1).astype(np.float32)

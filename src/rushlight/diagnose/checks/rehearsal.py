@@ -22,7 +22,7 @@ from rushlight.train.non_finite import is_refused_nan
 if TYPE_CHECKING:
     from rushlight.diagnose.checks.case import Case
 
-WORK = 6e10  # the forward multiply-adds of one rehearsal: under a second on two cores
+WORK = 4.5e10  # the forward multiply-adds of one rehearsal: under a second on two cores
 MOST_STEPS, FEWEST_STEPS, WANTED_STEPS = 100, 8, 40
 FEWEST_EXAMPLES = 16
 REFERENCE_RATE = 3e-3
@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     seen: list[Batch]  # a few of those, on which runs are compared
     unseen: list[Batch]
     val: list[Batch]
+    share: float  # of the examples of the user's batches
 
 
 def _halved(batch: Batch) -> Batch:
@@ -47,23 +48,28 @@ def _divides(sample: Sample, batch: Batch) -> bool:
     except NotApplicable:
         return False
     plain = all(isinstance(field, Tensor | dict) for field in batch)
-    return plain and count >= 2 * FEWEST_EXAMPLES and not any(len(x) % 2 or len(x) % count for x in tensors_in(batch) if x.ndim)
+    return (
+        plain
+        and count >= 2 * FEWEST_EXAMPLES
+        and not any(len(x) % 2 or len(x) % count for x in tensors_in(batch) if x.ndim)
+    )
 
 
 def planned(train: Sample, val: Sample | None, work: float, overhead: float) -> Plan:
     """`work` is that of a batch and shrinks with it; `overhead` does not."""
     shapes = min(max(int(WORK / 60 / overhead), 2), 8)  # each needs its own plans
     given, held = train.regular(shapes)[: MOST_STEPS + 4], [] if val is None else val.regular(min(shapes, 4))[:6]
+    share = 1.0
     while WORK / (work + overhead) < WANTED_STEPS and work > overhead and _divides(train, given[0]):
         given, held = ([_halved(each) if _divides(train, each) else each for each in part] for part in (given, held))
-        work /= 2
+        work, share = work / 2, share / 2
     steps = min(max(int(WORK / (work + overhead)), FEWEST_STEPS), MOST_STEPS)
     judged = max(steps // 12, 2)
     given = [given[at] for at in np.random.default_rng(0).permutation(len(given))]
     unseen = held[:judged]
     if val is None and len(given) >= 12:
         given, unseen = given[:-3], given[-3:]
-    return Plan(given, steps, given[:judged], unseen, held)
+    return Plan(given, steps, given[:judged], unseen, held, share)
 
 
 class Rehearsal(NamedTuple):
@@ -83,14 +89,14 @@ def peak_rate(group: Group) -> float:
 def rehearse(case: Case, optimizer: Optimizer | None, change: Callable[[Group], Group] = lambda _: {}) -> Rehearsal:
     """Train with the optimizer, whose groups get the options from `change`, or else with the reference."""
     named = dict(case.model.named_parameters())
-    before = {name: named[name].detach().numpy().astype(np.float64) for name in case.fan_in}
+    before = {name: named[name].detach().numpy().astype(np.float64) for name in case.wiring.fan_in}
     with untouched(case.model, case.loss, optimizer, training=True, seed=0):
         if optimizer is None:
             learning = [each for each in ModuleList([case.model, case.loss]).parameters() if each.requires_grad]
             optimizer = Adam(learning, REFERENCE_RATE)
         for group in optimizer.param_groups:
             if "lr" in group:
-                group["lr"] = peak_rate(group)
+                group["lr"] = peak_rate(group) * case.plan.share**0.5  # smaller batches bear less
             group.update(change(group))
         trial = Trial(case.model, case.loss, case.plan.batches, optimizer)
         for step, batch in enumerate(islice(cycle(trial.batches), case.plan.steps), 1):

@@ -123,4 +123,6 @@ def _lengths(tensors: list[Tensor]) -> list[int]:
 
 def _runs_down_columns(given: np.ndarray, target: np.ndarray) -> bool:
     """Whether these are sequences with time first, whose targets are their next steps."""
-    return given.shape == target.shape and len(given) > 2 and np.array_equal(given[1:], target[:-1]) and np.ptp(given) > 0
+    return (
+        given.shape == target.shape and len(given) > 2 and np.array_equal(given[1:], target[:-1]) and np.ptp(given) > 0
+    )

@@ -7,40 +7,53 @@ from collections.abc import Iterator
 import numpy as np
 
 from rushlight.core import Tensor, from_numpy, no_grad
-from rushlight.diagnose.lookahead import causality
 from rushlight.diagnose.checks import probes
 from rushlight.diagnose.checks.case import Case
 from rushlight.diagnose.checks.rehearsal import MOST_STEPS
 from rushlight.diagnose.findings import Finding, finding
+from rushlight.diagnose.lookahead import causality
 from rushlight.diagnose.padding import padding_invariance
 from rushlight.diagnose.receptive import receptive_field
 from rushlight.diagnose.scales import doubles
 from rushlight.diagnose.untouched import untouched
 from rushlight.graph.products import CONVOLVE
 
+MOST_CHANNELS, FURTHEST_AHEAD = 16, 12
 FAINT = 1e-3  # of the strongest gradient on an input
 
 
 def _predicts_next(x: np.ndarray, target: np.ndarray, axis: int) -> bool:
-    """Whether each target is the input of the next step."""
+    """Whether each target is the input of a later step."""
     if x.size != target.size or x.ndim <= axis or x.shape[axis] < 3:
         return False
     x, target = (np.moveaxis(each.reshape(x.shape), axis, 0) for each in (x, target))
-    telling = (x[1:] != x[:-1]) & (target[:-1] != -100)
-    return bool(telling.any() and np.mean(x[1:][telling] == target[:-1][telling]) > 0.8)
+    for ahead in range(1, min(len(x) // 2, FURTHEST_AHEAD) + 1):
+        telling = (x[ahead:] != x[:-ahead]) & (target[:-ahead] != -100)
+        if telling.sum() >= 8 and np.mean(x[ahead:][telling] == target[:-ahead][telling]) > 0.95:
+            return True
+    return False
+
+
+def _time_axis(x: np.ndarray, target: np.ndarray) -> int | None:
+    """The axis along which the targets are later inputs: all of them, one channel, or the class of a one-hot row."""
+    views = [(x, list(range(x.ndim)))]
+    for channels in (2, 1) if x.ndim == 3 else ():
+        axes = [axis for axis in range(3) if axis != channels]
+        views += [(each, axes) for each in (x.argmax(channels), *np.moveaxis(x, channels, 0)[:MOST_CHANNELS])]
+    found = (axis for view, axes in views for at, axis in enumerate(axes) if _predicts_next(view, target, at))
+    return next(found, None)
 
 
 def reads_ahead(case: Case) -> Iterator[Finding]:
     *inputs, target = case.batch
     for position, x in enumerate(inputs):
-        if isinstance(x, Tensor) and isinstance(target, Tensor):
-            for axis in range(min(x.ndim, 3)) if x.ndim > 1 else ():
-                if _predicts_next(x.numpy(), target.numpy(), axis):
-                    verdict = case.kept("causality", causality(case.model, tuple(inputs), axis, argument=position))
-                    if not verdict.causal:
-                        evidence = f"Each target is the next input, which the model can see. {verdict.headline()}"
-                        yield finding("reads_ahead", verdict.layer or "model", evidence)
-                    return
+        if not isinstance(x, Tensor) or not isinstance(target, Tensor) or x.ndim < 2:
+            continue
+        if (axis := _time_axis(x.detach().numpy(), target.detach().numpy())) is not None:
+            verdict = case.kept("causality", causality(case.model, tuple(inputs), axis, argument=position))
+            if not verdict.causal:
+                evidence = f"Each target is a later input, which the model can see. {verdict.headline()}"
+                yield finding("reads_ahead", verdict.layer or "model", evidence)
 
 
 def sees_its_target(case: Case) -> Iterator[Finding]:
@@ -57,13 +70,17 @@ def sees_its_target(case: Case) -> Iterator[Finding]:
             changed[:, 1] = np.roll(tokens[:, 1], 1)
             with untouched(case.model, training=False), no_grad():
                 outputs = [
-                    case.model(*inputs[:position], from_numpy(each), *inputs[position + 1 :]).movedim(case.answers.axis, -1)
+                    case.model(*inputs[:position], from_numpy(each), *inputs[position + 1 :]).movedim(
+                        case.answers.axis, -1
+                    )
                     for each in (tokens, changed)
                 ]
                 early = [each.reshape(*x.shape, -1)[:, :2].numpy() for each in outputs]
-            if not np.allclose(*early, atol=1e-6) and not case.found("random_evaluation"):
+            if not np.allclose(early[0], early[1], atol=1e-6) and not case.found("random_evaluation"):
                 evidence = "Each target is the input of its own step, which the output of that step can see."
-                yield finding("target_leak", "train", evidence, "To predict the next token, shift the targets by one step.")
+                yield finding(
+                    "target_leak", "train", evidence, "To predict the next token, shift the targets by one step."
+                )
 
 
 def _padding(x: np.ndarray) -> np.ndarray | None:
@@ -79,24 +96,31 @@ def _padding(x: np.ndarray) -> np.ndarray | None:
 
 def padding(case: Case) -> Iterator[Finding]:
     x, target = case.train.fields([case.batch])[0], case.batch[-1]
-    if (padded := _padding(x)) is None:
+    axis = 2 if x.ndim == 3 and _padding(x) is None else 1
+    if x.ndim < 2 or (padded := _padding(x.swapaxes(1, axis))) is None:
         return
     slope = case.run.calls[-1].output_gradients[0]
-    if target.numel() == padded.size and slope is not None and not case.answers.axis == 1:
-        counted = slope.numpy().reshape(*padded.shape, -1).any(2)[padded]
+    if target.numel() == padded.size and slope is not None and case.answers.axis != 1:
+        counted = slope.numpy().reshape(*padded.shape, -1)[padded].any(1)
         if counted.mean() > 0.9 and len(np.unique(target.numpy().reshape(padded.shape)[padded])) == 1:
             evidence = f"{padded.mean():.0%} of the steps are padding, and the loss counts them."
             yield finding("padding_read", "loss", evidence, "Give the padded targets the loss's ignore_index.")
-    verdict = case.kept("padding_invariance", padding_invariance(case.model, case.batch[:-1]))
+    verdict = case.kept("padding_invariance", padding_invariance(case.model, case.batch[:-1], time_dim=axis))
     if not verdict.invariant and verdict.change > 0.02:
-        yield finding("padding_read", verdict.layer or "model", f"{padded.mean():.0%} of the steps are padding. {verdict.headline()}")
+        yield finding(
+            "padding_read",
+            verdict.layer or "model",
+            f"{padded.mean():.0%} of the steps are padding. {verdict.headline()}",
+        )
 
 
 def _influence(case: Case, x: np.ndarray) -> np.ndarray | None:
     """The size of the loss's gradient on each cell of an example, or on what its token looks up."""
     gradient = case.run.calls[-1].input_gradients[0]
     if x.dtype.kind != "f":
-        lookups = [call for call in case.run.leaves if call.outputs and call.outputs[0].shape[:-1] == case.batch[0].shape]
+        lookups = [
+            call for call in case.run.leaves if call.outputs and call.outputs[0].shape[:-1] == case.batch[0].shape
+        ]
         gradient = lookups[0].output_gradients[0] if lookups else None
     if gradient is None or gradient.shape[1 : x.ndim] != x.shape[1:]:
         return None
@@ -109,7 +133,7 @@ def reach(case: Case) -> Iterator[Finding]:
     if case.blocked or x.ndim < 2 or (influence := _influence(case, x)) is None or not influence.max() > 0:
         return
     reached, cut_off = influence > FAINT * influence.max(), np.mean(influence == 0) >= 0.5
-    if reached.mean() > 0.5 or not case.signal.found:
+    if reached.mean() > (0.5 if cut_off else 0.22) or not case.signal.found:
         return
     whole = case.signal.explained
     part = probes.signal_within(*probes.table([x * reached, *others], targets)).explained
@@ -128,8 +152,9 @@ def receptive(case: Case) -> Iterator[Finding]:
     size, extent, whole = max(field.size), max(field.input_size), case.signal.explained
     wanted = 0.5 if size <= 3 else 0.1 if 16 * size <= extent else None
     if wanted and 4 * size <= extent and whole > 0.1 and not case.learns(wanted * whole):
+        seen, given = ("×".join(map(str, sizes)) for sizes in (field.size, field.input_size))
         evidence = (
-            f"A unit of {field.layer} sees {'×'.join(map(str, field.size))} of the {'×'.join(map(str, field.input_size))} "
+            f"A unit of {field.layer} sees {seen} of the {given} "
             f"inputs. Simple models explain {whole:.0%} of the target, and {case.plan.steps} steps of training "
             f"{max(case.gain(case.reference.loss), 0):.0%} of the loss."
         )

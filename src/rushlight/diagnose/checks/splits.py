@@ -34,7 +34,7 @@ def duplicated(case: Case) -> Iterator[Finding]:
     # Where inputs repeat by nature, the splits share about as many as the training split has twice.
     # Wide inputs never do, so there repeats come from oversampling before the split.
     width = sum(x[0].size for x in case.train.inputs if x.dtype.kind != "i" and len(np.unique(x[:64])) > 2)
-    natural = 0 if width >= WIDE else 1.5 * found.repeated_within
+    natural = 0 if width >= WIDE else 1.1 * found.repeated_within + 3 * (found.repeated_within / found.examples) ** 0.5
     if found.exact / found.examples > 0.03 + natural or found.share > (0.03 if width >= WIDE else 0.15) + natural:
         yield finding("duplicates", "val", found.headline())
 

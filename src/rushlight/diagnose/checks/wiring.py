@@ -62,7 +62,8 @@ class Wiring:
         return found
 
     def layer_of(self, node: Node) -> str:
-        return self.graph.layer_of(self.home.get(node, node))
+        owner = self.graph.owners.get(self.home.get(node, node))
+        return "" if owner is None else owner.path
 
     def unmoved(self, node: Node) -> Node:
         """What a node is a view or a copy of."""
@@ -86,7 +87,9 @@ class Wiring:
                 if (name := names.get(self.unmoved(arg))) is None:
                     continue
                 if node.op is CONTRACT:
-                    summed = [size for size, label in zip(arg.shape, node.attrs[position]) if label not in node.attrs[2]]
+                    summed = [
+                        size for size, label in zip(arg.shape, node.attrs[position]) if label not in node.attrs[2]
+                    ]
                     found.setdefault(name, math.prod(summed))
                 else:
                     found.setdefault(name, math.prod(node.attrs.weight[1:]))

@@ -1,0 +1,54 @@
+"""What `diagnose.check` costs.
+
+    python benchmarks/faults_cost.py resnet20 lstm_lm
+    python benchmarks/faults_cost.py --train penguins.csv --target species
+
+The first form times the full check on workloads.py's models. Their random labels make it rehearse more than healthy
+data would. The second runs `rushlight train` with those arguments, and gives the quick checks' share of the time.
+Point RUSHLIGHT_CACHE at an empty folder to include compiling.
+"""
+
+import sys
+import tempfile
+import time
+
+
+def full_check(name):
+    import numpy as np
+    from workloads import WORKLOADS
+
+    from rushlight import diagnose, nn, optim
+
+    rng, model = np.random.default_rng(0), WORKLOADS[name].model()
+    batches = [(*inputs, target) for inputs, target in (WORKLOADS[name].batch(rng) for _ in range(80))]
+    start = time.perf_counter()
+    result = diagnose.check(model, nn.CrossEntropyLoss(), batches[:64], batches[64:], optim.AdamW(model.parameters()))
+    print(f"{name}: {time.perf_counter() - start:.1f} s, {[finding.kind for finding in result.findings]}")
+
+
+def quick_share(arguments):
+    start, spent = time.perf_counter(), []
+    from rushlight import cli
+    from rushlight.tasks import checking
+
+    def timed(*args, say_findings=checking.say_findings):
+        before = time.perf_counter()
+        say_findings(*args)
+        spent.append(time.perf_counter() - before)
+
+    checking.say_findings = timed
+    with tempfile.TemporaryDirectory() as folder:
+        sys.argv[1:] = ["train", *arguments, "--out", f"{folder}/run"]
+        try:
+            cli.main()
+        finally:
+            whole = time.perf_counter() - start
+            print(f"quick checks: {sum(spent):.3f} s of {whole:.1f} s, {sum(spent) / whole:.1%}")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--train"]:
+        quick_share(sys.argv[2:])
+    else:
+        for workload in sys.argv[1:] or ["resnet20", "lstm_lm"]:
+            full_check(workload)

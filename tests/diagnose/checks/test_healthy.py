@@ -1,0 +1,142 @@
+"""Set-ups that look odd to some rule, and are right."""
+
+import numpy as np
+import pytest
+
+import rushlight
+from rushlight import models, nn, optim
+from rushlight.nn import functional as F
+from rushlight.nn.utils.rnn import pack_padded_sequence, pad_sequence
+from tests.diagnose.checks.setups import (
+    CLASSES,
+    Net,
+    by_token,
+    checked,
+    cnn,
+    gru,
+    images,
+    language_model,
+    loader,
+    mlp,
+    numbers,
+    ragged,
+    series,
+    table,
+    text,
+    trained,
+)
+
+X, Y = table()
+VAL = table(128, 1)
+SEVERAL = (X[:, :4] + X[:, 4:8] > 0).astype(np.float32)
+HEALTHY = []
+
+
+def healthy(run):
+    HEALTHY.append(pytest.param(run, id=run.__name__))
+
+
+def case(name, run):
+    HEALTHY.append(pytest.param(run, id=name))
+
+
+# fmt: off
+case("mlp", lambda: checked(mlp(), (X, Y), val=VAL))
+case("no optimizer", lambda: checked(mlp(), (X, Y), optimizer=None))
+case("linear", lambda: checked(nn.Linear(10, CLASSES), (X, Y), optimizer=optim.SGD, lr=0.01))
+case("lbfgs", lambda: checked(mlp(), (X, Y), optimizer=optim.LBFGS))
+case("compiled", lambda: checked(rushlight.compile(mlp()), (X, Y)))
+case("few rows", lambda: checked(mlp(), (X[:9], Y[:9])))
+case("summed", lambda: checked(mlp(), (X, Y), nn.CrossEntropyLoss(reduction="sum")))
+case("log_softmax", lambda: checked(mlp(nn.LogSoftmax(1)), (X, Y), F.nll_loss))
+case("log_softmax twice", lambda: checked(mlp(nn.LogSoftmax(1)), (X, Y)))
+case("own entropy", lambda: checked(mlp(nn.Softmax(1)), (X, Y), lambda p, y: -p.gather(1, y[:, None]).log().mean()))
+case("soft labels", lambda: checked(mlp(), (X, np.eye(CLASSES, dtype="f")[Y] * 0.8 + 0.05)))
+case("multi-label", lambda: checked(mlp(nn.Sigmoid()), (X, SEVERAL), F.binary_cross_entropy))
+case("regression", lambda: checked(mlp(outputs=1), numbers(), F.mse_loss, numbers(128, 1)))
+case("autoencoder", lambda: checked(mlp(outputs=10), (X, X), F.mse_loss))
+case("scales itself", lambda: checked(Net(lambda m, x: m.net(x / 255), net=mlp()), (X * 255, Y)))
+case("reads a value", lambda: checked(Net(lambda m, x: m.net(x) if x.sum().item() < 1e9 else x, net=mlp()), (X, Y)))
+case("masks nan", lambda: checked(Net(lambda m, x: m.net(x.nan_to_num()), net=mlp()), (np.where(X > 2, np.nan, X), Y)))
+case("sorted validation", lambda: checked(mlp(), (X, Y), val=loader([each[VAL[1].argsort()] for each in VAL])))
+case("cnn", lambda: checked(cnn(), images(), val=images(128, 1), optimizer=optim.SGD, lr=0.05, momentum=0.9))
+case("trained cnn", lambda: checked(trained(cnn(), images()).eval(), images(), val=images(128, 1)))
+case("gru", lambda: checked(gru(), series()))
+case("language model", lambda: checked(language_model(), text(), by_token))
+case("classes second", lambda: checked(Net(lambda m, x: m.net(x).transpose(1, 2), net=language_model()), text()))
+# fmt: on
+
+
+@healthy
+def resnet_with_batch_norm():
+    x, y = images(128)
+    return checked(models.resnet20(num_classes=CLASSES), (x, y), optimizer=optim.SGD, lr=0.1, momentum=0.9)
+
+
+@healthy
+def zero_initialised_head_and_branch():
+    block = Net(lambda m, x: x + m.last(m.first(x).relu()), first=nn.Linear(24, 24), last=nn.Linear(24, 24))
+    model = mlp(middle=[block])
+    for parameter in (*block.last.parameters(), *model[-1].parameters()):
+        nn.init.zeros_(parameter)
+    return checked(model, (X, Y))
+
+
+@healthy
+def warm_up_from_near_zero():
+    model = mlp()
+    optimizer = optim.Adam(model.parameters())
+    optim.lr_scheduler.LinearLR(optimizer, start_factor=1e-6)
+    return checked(model, (X, Y), optimizer=optimizer)
+
+
+@healthy
+def packed():
+    def code(m, x, lengths):
+        return m.head(m.rnn(pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False))[1][-1])
+
+    return checked(gru(code), ragged())
+
+
+@healthy
+def padded_batch_by_batch():
+    def collate(rows):
+        x, y = zip(*rows)
+        return pad_sequence(x, batch_first=True), rushlight.tensor([len(each) for each in x]), rushlight.tensor(y)
+
+    rows = [(rushlight.tensor(x[:length]), int(y)) for x, length, y in zip(*ragged())]
+    data = rushlight.data.DataLoader(rows, 16, True, collate_fn=collate)
+    return checked(gru(lambda m, x, lengths: m.head(m.rnn(x, lengths=lengths)[1][-1])), data)
+
+
+@healthy
+def time_first():
+    x, y = text()
+    data = [(x[start : start + 32].T, y[start : start + 32].T) for start in range(0, len(x), 32)]
+    return checked(language_model(batch_first=False), data, by_token)
+
+
+@healthy
+def decoder_that_shifts_its_targets():
+    model = Net(lambda m, y: m.net(F.pad(y, (1, 0))[:, :-1]), net=language_model())
+    return checked(model, (text()[0], text()[0]), by_token)
+
+
+@healthy
+def named_inputs_and_two_outputs():
+    model = Net(lambda m, given: (m.net(given["x"]), given["x"].mean()), net=mlp())
+    data = [({"x": rushlight.tensor(x)}, rushlight.tensor(y)) for x, y in zip(np.split(X, 5), np.split(Y, 5))]
+    return checked(model, data, lambda output, y: F.cross_entropy(output[0], y))
+
+
+@healthy
+def functional_weights():
+    first, last = nn.Parameter(rushlight.randn(10, 24) / 3), nn.Parameter(rushlight.randn(24, CLASSES) / 5)
+    return checked(Net(lambda m, x: (x @ m.first).tanh() @ m.last, first=first, last=last), (X, Y))
+
+
+@pytest.mark.parametrize("run", HEALTHY)
+def test_no_finding(run):
+    result = run()
+    assert not result.findings, str(result)
+    assert not any("Error" in reason for reason in result.skipped.values()), str(result)
