@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from functools import partial
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from rushlight.backends.cpu.memory import Buffer
+from rushlight.core.storage import Storage
 from rushlight.graph.node import Node
 
 if TYPE_CHECKING:
     from rushlight.backends.cpu.executable import Executable
 
-MAX_PREPARATIONS = 8  # each holds a few times the memory of its weights
+MAX_PREPARATIONS = 8  # for one model; each holds a few times the memory of its weights
 
 
 class Prepared:
@@ -24,20 +26,22 @@ class Prepared:
         self.buffers: list[Buffer] = []
 
 
-_latest: dict[tuple[int, object], Prepared] = {}  # the only strong references, so that memory is bounded
+# The only strong references. They are filed under a model's first weight, so that they go when it does.
+_latest: WeakKeyDictionary[Storage, dict[tuple[object, object], Prepared]] = WeakKeyDictionary()
 
 
-def prepared(plan: Executable, owner: object, weights: list[Node], inputs: list[Buffer]) -> Prepared:
-    """The further inputs that `plan` needs. `owner` tells apart the models that share a plan."""
-    key = id(owner), plan.preparation and plan.preparation.fingerprint
-    known = _latest.pop(key, None)
+def prepared(plan: Executable, storages: list[Storage], weights: list[Node], inputs: list[Buffer]) -> Prepared:
+    """The further inputs that `plan` needs. `weights` are the nodes that the `storages` hold now."""
+    latest = _latest.setdefault(storages[0], {})
+    key = tuple(map(id, storages)), plan.preparation and plan.preparation.fingerprint
+    known = latest.pop(key, None)
     if known is None or known.weights != weights:
-        for stale in [each for each, old in _latest.items() if each[0] == key[0] and old.weights != weights]:
-            del _latest[stale]
-        while len(_latest) >= MAX_PREPARATIONS:
-            del _latest[next(iter(_latest))]
+        for stale in [each for each, old in latest.items() if each[0] == key[0] and old.weights != weights]:
+            del latest[stale]
+        while len(latest) >= MAX_PREPARATIONS:
+            del latest[next(iter(latest))]
         known = Prepared(weights)
         if plan.preparation is not None:
             plan.preparation.run(inputs, partial(known.buffers.__setitem__, slice(None)))
-    _latest[key] = known
+    latest[key] = known
     return known

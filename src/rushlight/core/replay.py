@@ -205,7 +205,7 @@ class Replay:
             weights = list(map(_node_of, self.storages))
             plan = self._plan(tuple([node.attrs for node in weights + others]))
             inputs = [node.data for node in weights + others + self.constants]
-            known = prepared(plan, self.storages[0], weights, inputs)
+            known = prepared(plan, self.storages, weights, inputs)
             ready = self.ready = _Ready(layouts, ref(known), plan.bound(inputs + known.buffers, len(weights)))
         buffers = ready.plan.run(map(_data_of, others))
         edges = repeat(None) if self.tape is None else self.tape.record(known.weights + others)
