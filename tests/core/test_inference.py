@@ -1,11 +1,13 @@
 """`compile(model.eval())`: it keeps its weights packed, and still follows every change and gives every gradient."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import rushlight
 from rushlight import autograd, nn
+from rushlight.backends.cpu import memory
 from rushlight.core import preparation
 from tests.backends.cpu.probes import planning_for, target_named
 from tests.properties.fence import fenced_memory
@@ -67,6 +69,61 @@ def test_once_differentiated_it_keeps_the_forward_pass_for_backward(model):
     fast(x)[0].sum().backward()
     fast(x)
     assert (len(model.calls), fast.traces) == (2, 1)
+
+
+def test_a_view_that_went_stale_before_the_trace_keeps_its_gradient():
+    weight, x = rushlight.randn(4, 3), rushlight.randn(2, 3)
+    rows = weight[:2]
+    weight.requires_grad_()
+    fast = rushlight.compile(lambda x: x * rows)
+    fast(x)
+    (fast(x) + rows * 3).sum().backward()
+    assert_close(weight.grad[:2], x + 3)
+
+
+def test_a_view_that_an_earlier_backward_pass_went_through_still_gives_gradients():
+    weight, x = rushlight.randn(4, 3).requires_grad_(), rushlight.randn(2, 3)
+    rows = weight[:2]
+    rows.sum().backward()
+    rushlight.compile(lambda x: x * rows)(x).sum().backward()
+    assert_close(weight.grad[:2], x + 1)
+
+
+def test_a_result_has_a_gradient_with_respect_to_another():
+    layer = nn.Linear(3, 3).eval()
+    fast, x = rushlight.compile(lambda x: (features := layer(x), features.square())), rushlight.randn(2, 3)
+    fast(x)
+    features, scores = fast(x)
+    assert_close(autograd.grad(scores.sum(), features)[0], 2 * features)
+
+
+def test_unrelated_results_each_take_a_backward_pass():
+    layers = [nn.Linear(3, 2).eval() for _ in range(2)]
+    fast = rushlight.compile(lambda x: [layer(x) for layer in layers])
+    for result in fast(rushlight.randn(5, 3)):
+        result.sum().backward()
+    assert [layer.bias.grad.tolist() for layer in layers] == [[5, 5]] * 2
+
+
+@rushlight.no_grad()
+def test_a_deleted_model_takes_its_packed_weights_with_it():
+    gc.collect()
+    before = memory._heap.used_bytes
+    rushlight.compile(nn.Linear(512, 512).eval())(rushlight.ones(8, 512))
+    gc.collect()
+    assert memory._heap.used_bytes - before < 512 * 512
+
+
+@rushlight.no_grad()
+def test_models_that_take_turns_are_packed_once(monkeypatch):
+    made, first = [], nn.Conv2d(3, 3, 3).eval()
+    monkeypatch.setattr(preparation, "Prepared", lambda nodes, make=preparation.Prepared: made.append(1) or make(nodes))
+    models = [nn.Conv2d(3, 5, 3) for _ in range(preparation.MAX_PREPARATIONS + 2)]
+    models += [first, nn.Sequential(first, models[0])]
+    compiled, x = [rushlight.compile(model.eval()) for model in models], rushlight.randn(1, 3, 6, 6)
+    for fast in compiled * 2:
+        fast(x)
+    assert len(made) == len(models)
 
 
 @rushlight.no_grad()

@@ -16,13 +16,16 @@ _NOTHING = constant(False, bool_)
 
 
 def own_steps(results: Sequence[Step | None], start: Step) -> list[Step] | None:
-    """The steps from `start` on that lead to the results, or None unless their derivatives follow from the graph."""
+    """The steps from `start` on that lead to the results, or None unless their derivatives follow from the graph.
+
+    Nor may one result lead to another: as a single step, they would hide the gradient that passes between them.
+    """
     steps = list(dict.fromkeys(edge for edge in results if edge is not None))
-    seen = set(steps)
+    seen, returned = set(steps), set(steps)
     for step in steps:
         if step.serial > start.serial or step.released or step.hooks or step.owner or not step.edges:
             return None
-        if not (step.is_built_in or isinstance(step, ScanStep)):
+        if not (step.is_built_in or isinstance(step, ScanStep)) or not returned.isdisjoint(step.edges):
             return None
         fresh = {edge for edge in step.edges if edge is not None and edge.serial < start.serial} - seen
         seen |= fresh
@@ -63,3 +66,8 @@ class _DeferredStep(CallStep):
     def backward(self, grad: Bundle, record: bool) -> Sequence[Any]:
         self.tape.used = True
         return super().backward(grad, record)
+
+    def release(self) -> None:
+        # Results that share no step, such as those of two models, may each have a backward pass of their own.
+        if sum(output.edge is not None for output in self.attrs.outputs) == 1:
+            super().release()

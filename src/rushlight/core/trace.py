@@ -47,6 +47,7 @@ class Trace:
         self.fixes_numbers = fixes_numbers  # whether Python numbers become part of the graph
         self.reusable = True
         self.training = False  # whether it met a module in training mode
+        self.lends_steps = False  # whether a view from outside may keep a step that was recorded here
         self.transacted = False  # whether its writes must all take effect, or none
         self.created: WeakSet[Storage] = WeakSet()
         self.strides: WeakKeyDictionary[Storage, Strides] = WeakKeyDictionary()  # of arguments that are not row-major
@@ -66,6 +67,7 @@ class Trace:
             base = None if tensor._view is None else tensor._view.base
             root = tensor if base is None else base
             self.watched.setdefault(id(root), (root, root._edge))
+            self.lends_steps |= tensor._view is not None and base is not None and tensor._view.seen is not base._edge
         return tensor
 
     def value_of(self, node: Node) -> Node | None:

@@ -69,8 +69,8 @@ class TracedCall:
         if self.changed or self.aliases or shared:
             trace.reusable = False
         self.steps: list[Step] | None = None  # the tape, where a backward pass may yet come through it
-        if any(_is_differentiable(edge) for _, edge, _ in self.values):
-            if not (trace.training or trace.writes or self.recording.has_effects()):
+        if any(_is_differentiable(edge, self.start) for _, edge, _ in self.values):
+            if not (trace.training or trace.writes or trace.lends_steps or self.recording.has_effects()):
                 self.steps = own_steps([edge for _, edge, _ in self.values], self.start)
             trace.reusable &= self.steps is not None
         if trace.reusable:
@@ -186,11 +186,16 @@ def _take_over(argument: Tensor, stand_in: Tensor) -> None:
         edge.owner = ref(argument)
 
 
-def _is_differentiable(edge: Step | None) -> bool:
-    """Whether a backward pass could still start here: it is on the tape, and none has used up its steps."""
+def _is_differentiable(edge: Step | None, start: Step) -> bool:
+    """Whether a backward pass could still start here: it is on the tape, and none has used up its steps since `start`.
+
+    An earlier step, such as a view of a parameter, may serve any number of passes.
+    """
     seen, stack = {None, edge}, [] if edge is None else [edge]
     while stack:
         step = stack.pop()
+        if step.serial > start.serial:
+            continue
         if step.released:
             return False
         stack += [each for each in step.edges if each is not None and each not in seen]
