@@ -1,12 +1,17 @@
 """Each example runs, and learns what it sets out to."""
 
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+from tests import test_reproductions
+
+SCRIPTS = [
+    path
+    for path in sorted(test_reproductions.EXAMPLES.glob("*.py"))
+    if not hasattr(test_reproductions, f"test_{path.stem}")
+]
 OUTCOMES = {
     "adding_problem": lambda names: names["squared_error"](names["nn"].GRU, 30, 600) < 0.01,
     "attention_decoder": lambda names: all(spelt == word[::-1] for word, spelt in names["spelt"].items()),
@@ -47,7 +52,7 @@ def phonetic_words(folder):
 STAND_INS = {"cifar10_resnet": tinted_images, "cmudict_pronunciation": phonetic_words}
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
 def test_example_learns(path, monkeypatch, tmp_path):
     arguments = STAND_INS[path.stem](tmp_path) if path.stem in STAND_INS else ARGUMENTS.get(path.stem, [])
     monkeypatch.setattr("sys.argv", [str(path), *arguments])

@@ -177,6 +177,13 @@ def test_the_sample_is_balanced_and_its_splits_share_no_image():
     assert {image.tobytes() for image in train}.isdisjoint(image.tobytes() for image in test)
 
 
+def test_the_sample_as_tensors():
+    images, labels = demo.sample("test")
+    assert (images.shape, labels.shape, images.min().item(), images.max().item()) == ((500, 1, 28, 28), (500,), 0, 1)
+    with pytest.raises(ValueError, match="'test', 'train'"):
+        demo.sample("val")
+
+
 def test_the_demo_passes_80_percent_and_leaves_an_earlier_one_alone():
     Path("runs/demo").mkdir(parents=True)
     result = command("demo")

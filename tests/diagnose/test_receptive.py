@@ -136,6 +136,7 @@ def test_twenty_uniform_layers():
     assert field.std[0] == pytest.approx((40 / 3) ** 0.5, abs=1e-4)
     assert (field.size, np.count_nonzero(field.influence)) == ((15,), 41)
     assert json.dumps(field.to_dict()) and field.plot().axes[0].lines
+    assert [(box.get_x(), box.get_width()) for box in field.plot().axes[0].patches] == [(29.5, 41), (42.5, 15)]
 
 
 def test_the_effective_field_is_the_gradient_of_the_centre():
@@ -146,4 +147,7 @@ def test_the_effective_field_is_the_gradient_of_the_centre():
     model(x)[:, :, 2, 3].sum().backward()
     expected = x.grad.abs().sum((0, 1)).numpy()
     np.testing.assert_allclose(field.influence, expected / expected.sum(), atol=1e-6)
+    rows, columns = np.nonzero(expected)
+    edges = columns.min() - 0.5, rows.min() - 0.5, columns.max() + 0.5, rows.max() + 0.5
+    assert tuple(field.plot().axes[0].patches[0].get_bbox().extents) == edges
     assert field.plot().axes[0].images and diagnose.receptive_field(model, x).plot().axes[0].lines

@@ -19,6 +19,9 @@ def test_circular_convolutions_are_equivariant_and_consistent():
     consistency = diagnose.shift_consistency(model, x, 2)
     assert consistency.consistency == 1 and max(consistency.change) < 1e-5
     assert result.plot().axes[0].lines and consistency.plot().axes[0].lines
+    axes = result.plot().axes[0]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["0", "1", "2"]
+    assert axes.get_ylim()[1] >= 0.1  # rounding errors look flat
 
 
 def test_zero_padding_breaks_only_the_edges():

@@ -37,6 +37,7 @@ from rushlight.diagnose.shifts import Equivariance, ShiftConsistency, equivarian
 from rushlight.diagnose.steps import ClippingRate, UpdateRatios, clipping_rate, update_ratios
 from rushlight.diagnose.through_time import GradientByLag, Truncation, gradient_by_lag, truncation
 from rushlight.diagnose.units import UnitHealth, unit_health
+from rushlight.diagnose.weights import WeightSizes, weight_sizes
 
 __all__ = [
     "AttentionMaps",
@@ -77,6 +78,7 @@ __all__ = [
     "Truncation",
     "UnitHealth",
     "UpdateRatios",
+    "WeightSizes",
     "attention_maps",
     "batch_leakage",
     "bias_variance",
@@ -111,4 +113,5 @@ __all__ = [
     "truncation",
     "unit_health",
     "update_ratios",
+    "weight_sizes",
 ]

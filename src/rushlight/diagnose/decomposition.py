@@ -122,7 +122,7 @@ class BiasVarianceSweep(Measurement):
             values, errors = zip(*(result.terms.get(name, result.error) for result in self.results))
             axes.errorbar(places, values, errors, marker="o", markersize=4, capsize=2, label=name)
         axes.set_xticks(places, [short_label(cell(value), 12) for value in self.values])
-        axes.set_xlabel(literal(self.setting))
+        axes.set(xlabel=literal(self.setting), ylabel="squared error, ± one standard error")
         axes.legend()
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from rushlight.core.tape import Taped
 from rushlight.data.arguments import whole_number
+from rushlight.diagnose.bars import short_label
 from rushlight.diagnose.jacobian import as_layer, log10_spectrum, power_of_ten
-from rushlight.diagnose.measurement import Measurement, Table, literal
+from rushlight.diagnose.measurement import Measurement, Table
 from rushlight.diagnose.paths import downstream, users_of
 from rushlight.diagnose.replay import Graph, Loop, Model, NotApplicable, detached, replay
 from rushlight.diagnose.transitions import StepJacobians, one_sequence, steps_taken
@@ -54,6 +55,7 @@ class DirectPath:
 @dataclass(frozen=True, eq=False)
 class Gates(Measurement):
     title = "Gates"
+    figure_size = (6.4, 6.0)
 
     gates: tuple[Gate, ...]
     paths: tuple[DirectPath, ...]
@@ -73,18 +75,18 @@ class Gates(Measurement):
 
     def draw(self, axes: Axes) -> None:
         axes.set_axis_off()
-        left = axes.inset_axes((0.14, 0, 0.33 if self.paths else 0.86, 1))
-        left.imshow([gate.histogram for gate in self.gates], "Blues", aspect="auto", extent=(0, 1, len(self.gates), 0))
-        names = [literal(f"{gate.layer} {gate.name}") for gate in self.gates]
-        left.set_yticks(np.arange(len(names)) + 0.5, names, fontsize="small")
-        left.set_xlabel("gate value")
+        top = axes.inset_axes((0, 0.56, 1, 0.44) if self.paths else (0, 0, 1, 1))
+        top.imshow([gate.histogram for gate in self.gates], "Blues", aspect="auto", extent=(0, 1, len(self.gates), 0))
+        names = [f"{short_label(gate.layer, 16)} {gate.name}" for gate in self.gates]
+        top.set_yticks(np.arange(len(names)) + 0.5, names, fontsize="small")
+        top.set_xlabel("gate value")
         if self.paths:
-            right = axes.inset_axes((0.6, 0, 0.4, 1))
+            bottom, lines = axes.inset_axes((0, 0, 1, 0.42)), []
             for at, path in enumerate(self.paths):
-                right.plot(path.log10_full, color=f"C{at}", label=f"full, {literal(path.layer)}")
-                right.plot(path.log10_direct, "--", color=f"C{at}", label=f"direct, {literal(path.layer)}")
-            right.set(xlabel="lag", ylabel="log10 of largest singular value")
-            right.legend(fontsize="small")
+                lines += bottom.plot(path.log10_full, color=f"C{at}")
+                bottom.plot(path.log10_direct, "--", color=f"C{at}")
+            bottom.set(xlabel="lag (solid: full Jacobian; dashed: direct path)", ylabel="log10 of gain")
+            bottom.legend(lines, [short_label(path.layer) for path in self.paths], fontsize="small")
 
 
 def _is_linear(node: Node) -> bool:

@@ -74,10 +74,11 @@ class JacobianSpectrum(Measurement):
     def draw(self, axes: Axes) -> None:
         logs = self.log10_singular_values
         others = np.unique(np.linspace(0, logs.shape[1] - 1, MOST_DRAWN).astype(int))[1:]
-        axes.plot(logs[:, 0], color="C0", label="largest")
+        colour = axes.plot(logs[:, 0], label="largest")[0].get_color()
         for at in others:
-            axes.plot(logs[:, at], color="C0", alpha=0.25, linewidth=0.8, label="smaller" if at == others[0] else None)
-        axes.plot(self.log10_predicted, "--", color="C1", label="from the spectral radius")
+            label = "smaller" if at == others[0] else "_nolegend_"
+            axes.plot(logs[:, at], color=colour, alpha=0.25, linewidth=0.8, label=label)
+        axes.plot(self.log10_predicted, "--", label="from the spectral radius")
         axes.set(xlabel="lag", ylabel="log10 of singular value")
         axes.legend()
 

@@ -90,6 +90,8 @@ class EffectiveField(Measurement):
     size: tuple[int, ...]  # the span that holds its middle 95%
     theoretical: tuple[int, ...]
     influence: np.ndarray  # over the input's spatial axes, summing to 1
+    first_seen: tuple[int, ...]  # the input cell where `theoretical` begins; negative in the padding
+    first_held: tuple[int, ...]  # where `size` begins
 
     def headline(self) -> str:
         if not self.influence.any():
@@ -100,20 +102,35 @@ class EffectiveField(Measurement):
         )
 
     def draw(self, axes: Axes) -> None:
+        from matplotlib.patches import Rectangle
+
         if self.influence.ndim == 1:
             axes.plot(self.influence)
-            axes.set(xlabel="input cell", ylabel="share of gradient")
+            axes.set(xlabel="input cell", ylabel="share of gradient", xlim=(-1, len(self.influence)), ylim=(0, None))
         else:
-            image = axes.imshow(self.influence.sum(tuple(range(self.influence.ndim - 2))), vmin=0)
+            image = axes.imshow(self.influence.sum(tuple(range(self.influence.ndim - 2))), "Blues", vmin=0)
             axes.figure.colorbar(image, ax=axes, label="share of gradient")
+        axes.set_autoscale_on(False)  # the theoretical field may be far larger than the input
+        for label, first, size, colour, dashes in (
+            ("theoretical", self.first_seen, self.theoretical, "black", "-"),
+            (f"middle {HELD:.0%}", self.first_held, self.size, "C1", "--"),
+        ):
+            style: dict[str, Any] = {"fill": False, "edgecolor": colour, "linestyle": dashes, "label": label}
+            left = first[-1] - 0.5
+            if len(size) == 1:
+                axes.axvspan(left, left + size[0], **style)
+            else:
+                axes.add_patch(Rectangle((left, first[-2] - 0.5), size[-1], size[-2], **style))
+        axes.legend(loc="upper right", fontsize="small")
 
 
-def _moments(shares: np.ndarray) -> tuple[float, int]:
+def _moments(shares: np.ndarray) -> tuple[float, int, int]:
+    """The standard deviation, and the length and first cell of the middle span."""
     if not shares.any():
-        return np.nan, 0
+        return np.nan, 0, 0
     cells = np.arange(len(shares))
     first, last = np.searchsorted(shares.cumsum(), [(1 - HELD) / 2, (1 + HELD) / 2])
-    return float(np.sqrt(shares @ (cells - shares @ cells) ** 2)), int(last - first + 1)
+    return float(np.sqrt(shares @ (cells - shares @ cells) ** 2)), int(last - first + 1), int(first)
 
 
 def effective_receptive_field(model: Model, example: Any, layer: str | None = None) -> EffectiveField:
@@ -138,5 +155,6 @@ def effective_receptive_field(model: Model, example: Any, layer: str | None = No
         raise FloatingPointError(f"The gradient of {final.layer} is NaN or infinite on this example.")
     influence /= influence.sum() or 1.0
     margins = [np.moveaxis(influence, axis, 0).reshape(size, -1).sum(1) for axis, size in enumerate(influence.shape)]
-    std, size = zip(*map(_moments, margins))
-    return EffectiveField(final.layer, std, size, final.size, influence)
+    std, size, first_held = zip(*map(_moments, margins))
+    first_seen = tuple(int(final.spans(at)[cells // 2, 0]) for at, cells in enumerate(final.space))
+    return EffectiveField(final.layer, std, size, final.size, influence, first_seen, first_held)

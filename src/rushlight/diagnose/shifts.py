@@ -10,6 +10,7 @@ import numpy as np
 
 from rushlight.core import Tensor, from_numpy
 from rushlight.data.arguments import whole_number
+from rushlight.diagnose.drawing import by_name
 from rushlight.diagnose.maps import FeatureMap, FeatureMaps
 from rushlight.diagnose.measurement import Measurement, Table
 from rushlight.diagnose.receptive import extent
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 ROUNDING = 1e-4  # a relative error below this is no break
+LEAST_DRAWN = 0.1
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Equivariance(Measurement):
     first_broken: str | None  # the first layer with an error that the edges do not explain
 
     def headline(self) -> str:
-        shift = f"a shift by {', '.join(map(str, self.shift))}"
+        shift = f"a shift of {extent(self.shift)} cells"
         if self.first_broken is None:
             return f"No layer departs from {shift}, away from the edges."
         return f"{self.first_broken} is the first layer that does not follow {shift}."
@@ -52,11 +54,11 @@ class Equivariance(Measurement):
         return ("layer", "stride", "error", "away from edges"), rows
 
     def draw(self, axes: Axes) -> None:
-        errors = np.array([(each.error, each.interior_error) for each in self.layers], float)
-        axes.plot(range(1, len(errors) + 1), errors, ".-", label=["whole map", "away from edges"])
-        axes.set(xlabel="layer", ylabel="relative error")
-        axes.locator_params("x", integer=True)
-        axes.legend()
+        whole, interior = [each.error for each in self.layers], [each.interior_error for each in self.layers]
+        names = [each.layer for each in self.layers]
+        by_name(axes, names, {"whole map": whole, "away from edges": interior}, "relative error")
+        axes.update_datalim([(0, 0), (0, LEAST_DRAWN)])  # or rounding errors would fill the plot
+        axes.autoscale_view()
 
 
 def _shifted(maps: FeatureMaps, nodes: Sequence[Node], shift: Sequence[int]) -> list[Tensor]:

@@ -5,12 +5,23 @@ from __future__ import annotations
 from itertools import count
 from pathlib import Path
 
+from rushlight.core import Tensor, from_numpy
+from rushlight.data.idx import find_idx
 from rushlight.tasks.folder import Location
 from rushlight.tasks.trained import TrainedRun
 from rushlight.tasks.training import train
 
 SAMPLE = Path(__file__).with_name("sample")
 EPOCHS = 5  # far fewer than the default for so few images, to end within seconds
+
+
+def sample(split: str) -> tuple[Tensor, Tensor]:
+    """The 2,500 "train" or 500 "test" images, as (count, 1, 28, 28) from 0 to 1, and their labels."""
+    splits = find_idx(SAMPLE)
+    if split not in splits:
+        raise ValueError(f"split must be one of {sorted(splits)}, not {split!r}.")
+    images, labels = splits[split].read()
+    return from_numpy(images) / 255, from_numpy(labels)
 
 
 def _unused_folder() -> Path:
