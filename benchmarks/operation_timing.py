@@ -121,9 +121,11 @@ def finish(result):
 
 
 def seconds_of(action, budget):
-    """A call that far outlasts the budget is timed once."""
+    """A call that far outlasts the budget is timed only twice. The first may still have had to make a plan."""
     first = timed(action)
-    return first if first > 2 * budget else steady_seconds(action, budget, least=3)
+    if first > 2 * budget and (second := timed(action)) > 2 * budget:
+        return min(first, second)
+    return steady_seconds(action, budget, least=3)
 
 
 def time_once(case, size, backward, seconds, compiled):

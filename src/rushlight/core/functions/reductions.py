@@ -177,14 +177,20 @@ def _extreme(op: Op, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     return cast(reduce(op, *_candidates(input, dim), keepdim), input.dtype)
 
 
+@fused
+def _first_extreme(op: Op, x: Tensor, axes: Axes, keepdim: bool) -> Selection:
+    source = taped(x)
+    values = op(source, attrs=axes)
+    indices = elementwise.cast(extremes.first_position(source.node, values.node, axes), int64)
+    return Selection(finish(values, axes, keepdim), finish(source.lift(indices), axes, keepdim))
+
+
 def _selection(op: Op, input: Tensor, dim: int | None, keepdim: bool) -> Selection:
     x, axes = _candidates(input, None if dim is None else axis_of(dim, len(input._shape)))
     if not axes:
         return Selection(clone(input), input.new_zeros((), dtype=int64))
-    source = taped(x)
-    values = op(source, attrs=axes)
-    indices = elementwise.cast(extremes.first_position(source.node, values.node, axes), int64)
-    return Selection(cast(finish(values, axes, keepdim), input.dtype), finish(source.lift(indices), axes, keepdim))
+    values, indices = _first_extreme(op, x, axes, bool(keepdim))
+    return Selection(cast(values, input.dtype), indices)
 
 
 @operation

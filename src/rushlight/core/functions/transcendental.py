@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import wraps
 
 from rushlight.core.functions.comparison import isinf, where
 from rushlight.core.functions.creation import as_tensor
@@ -11,6 +13,12 @@ from rushlight.core.fused import fused
 from rushlight.core.tensor import Tensor, record
 from rushlight.graph import elementwise as ops
 from rushlight.graph.dtypes import float64
+
+
+def _formula(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """A function of several operations on one floating-point tensor, recorded as one."""
+    recorded = fused(function)
+    return wraps(function)(lambda input: recorded(floating(input)))
 
 
 def sqrt(input: Tensor) -> Tensor:
@@ -104,43 +112,45 @@ def atan(input: Tensor) -> Tensor:
     return record(ops.ATAN, (floating(input),))
 
 
+@_formula
 def asin(input: Tensor) -> Tensor:
-    x = floating(input)
-    return 2 * atan(x / (1 + sqrt((1 - x) * (1 + x))))
+    return 2 * atan(input / (1 + sqrt((1 - input) * (1 + input))))
 
 
+@_formula
 def acos(input: Tensor) -> Tensor:
-    x = floating(input)
-    return 2 * atan(sqrt((1 - x) / (1 + x)))
+    return 2 * atan(sqrt((1 - input) / (1 + input)))
 
 
+@_formula
 def sinh(input: Tensor) -> Tensor:
-    half = floating(input) * 0.5  # through halves, so that nothing overflows before the result does
+    half = input * 0.5  # through halves, so that nothing overflows before the result does
     return (expm1(half) - expm1(-half)) * ((exp(half) + exp(-half)) * 0.5)
 
 
+@_formula
 def cosh(input: Tensor) -> Tensor:
-    half = floating(input) * 0.5
+    half = input * 0.5
     rising, falling = exp(half), exp(-half)
     return rising * 0.5 * rising + falling * 0.5 * falling
 
 
+@_formula
 def atanh(input: Tensor) -> Tensor:
-    x = floating(input)
-    return (log1p(x) - log1p(-x)) * 0.5
+    return (log1p(input) - log1p(-input)) * 0.5
 
 
+@_formula
 def asinh(input: Tensor) -> Tensor:
-    x = floating(input)
-    size = where(x < 0, -x, x)  # unlike abs, it has a slope at 0
+    size = where(input < 0, -input, input)  # unlike abs, it has a slope at 0
     near, far = cast(size, float64).clamp(max=1e9), cast(size, float64).clamp(min=1e9)
     result = where(size < 1e9, log1p(near + near * near / (1 + sqrt(1 + near * near))), log(far) + math.log(2))
-    return cast(where(x < 0, -result, result), x.dtype)
+    return cast(where(input < 0, -result, result), input.dtype)
 
 
+@_formula
 def acosh(input: Tensor) -> Tensor:
-    x = floating(input)
-    return 2 * asinh(sqrt((x - 1) * 0.5))
+    return 2 * asinh(sqrt((input - 1) * 0.5))
 
 
 def deg2rad(input: Tensor) -> Tensor:
@@ -200,5 +210,9 @@ def _logaddexp(a: Tensor, b: Tensor) -> Tensor:
 
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """input * log(other), and 0 where input is 0."""
-    x, y = _floating_pair(input, other)
+    return _xlogy(*_floating_pair(input, other))
+
+
+@fused
+def _xlogy(x: Tensor, y: Tensor) -> Tensor:
     return x * log(where((x == 0) & ((y <= 0) | isinf(y)), 1, y))

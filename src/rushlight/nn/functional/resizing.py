@@ -14,6 +14,7 @@ from rushlight.core.functions.spatial.convolution import convolve
 from rushlight.core.functions.spatial.padding import pad
 from rushlight.core.functions.spatial.pooling import adaptive_avg_pool
 from rushlight.core.functions.spatial.sizes import Sizes, check_layout, per_axis
+from rushlight.core.fused import fused
 from rushlight.graph.node import ShapeError, checked_shape
 
 SMOOTH_AXES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
@@ -98,13 +99,18 @@ def interpolate(
     check_fits(math.prod(checked_shape(shape[:2] + counts)) * x.dtype.itemsize)
     if mode == "area":
         return adaptive_avg_pool(axes, x, counts)
-    changes = list(enumerate(zip(counts, steps), 2))
+    return _resized(x, counts, tuple(map(float, steps)), mode, bool(align_corners))
+
+
+@fused
+def _resized(x: Tensor, counts: tuple[int, ...], steps: tuple[float, ...], mode: str, align_corners: bool) -> Tensor:
+    shape, changes = x._shape, list(enumerate(zip(counts, steps), 2))
     # Work along the last axis costs most for each element, so it is done while the tensor is at its smallest.
     for axis, (count, step) in changes[::-1] if math.prod(counts[:-1]) > math.prod(shape[2:-1]) else changes:
         if count == shape[axis] and (step == 1 or mode.endswith("linear")):
             continue
         if mode in SMOOTH_AXES:
-            x = _smooth(x, axis, count, step, mode == "bicubic", bool(align_corners))
+            x = _smooth(x, axis, count, step, mode == "bicubic", align_corners)
         else:
             x = _nearest(x, axis, count, step, mode == "nearest-exact")
     return x.clone()  # repeated cells are views of one, and could not be written to
