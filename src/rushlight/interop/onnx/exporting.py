@@ -74,7 +74,7 @@ def graph_of(
     if not callable(model):
         raise TypeError(f"export takes a module or a function, not {type(model).__name__}.")
     forbid_tracing("Exporting")
-    module = next(filter(is_module, [model, getattr(model, "__self__", None)]), nn.Module())
+    module: Any = next(filter(is_module, [model, getattr(model, "__self__", None)]), nn.Module())
     args, kwargs, named = _arguments(model, args if isinstance(args, tuple) else (args,), kwargs or {})
     tensors: list[Tensor] = []
     signature = trees.flatten((args, kwargs), tensors)

@@ -15,7 +15,7 @@ from rushlight.graph import elementwise as e
 from rushlight.graph.dtypes import DType, bool_, float32, int32
 from rushlight.graph.extremes import FIRST_MAX, FIRST_MIN, MAX, MIN
 from rushlight.graph.moments import VARIANCE
-from rushlight.graph.node import CONSTANT
+from rushlight.graph.node import CONSTANT, Op
 from rushlight.graph.products import CONTRACT
 from rushlight.graph.program import CALL, PICK
 from rushlight.graph.views import RESHAPE, SUM
@@ -27,14 +27,20 @@ from rushlight.interop.onnx.shapes import count_of, is_empty, reshaped
 # Fused functions whose steps depend on the size, and which ONNX has an operator for.
 CLOSED_CALLS = "running", "product"
 
-_SAME = {
+_SAME: dict[Op, str] = {
     **{e.ADD: "Add", e.SUB: "Sub", e.MUL: "Mul", e.DIV: "Div", e.QUOTIENT: "Div", e.NEG: "Neg", e.POW: "Pow"},
     **{e.MAXIMUM: "Max", e.MINIMUM: "Min", e.LESS: "Less", e.LESS_EQUAL: "LessOrEqual", e.EQUAL: "Equal"},
     **{e.ABS: "Abs", e.SIGN: "Sign", e.FLOOR: "Floor", e.ROUND: "Round", e.SQRT: "Sqrt", e.EXP: "Exp", e.LOG: "Log"},
     **{e.SIN: "Sin", e.COS: "Cos", e.RELU: "Relu", e.SIGMOID: "Sigmoid", e.TANH: "Tanh"},
 }
-_LOGICAL = {e.AND: "And", e.OR: "Or", e.XOR: "Xor", e.NOT: "Not"}
-_REDUCTIONS = {SUM: "ReduceSum", MAX: "ReduceMax", FIRST_MAX: "ReduceMax", MIN: "ReduceMin", FIRST_MIN: "ReduceMin"}
+_LOGICAL: dict[Op, str] = {e.AND: "And", e.OR: "Or", e.XOR: "Xor", e.NOT: "Not"}
+_REDUCTIONS: dict[Op, str] = {
+    SUM: "ReduceSum",
+    MAX: "ReduceMax",
+    FIRST_MAX: "ReduceMax",
+    MIN: "ReduceMin",
+    FIRST_MIN: "ReduceMin",
+}
 
 
 def _wide(g: Graph, value: Value) -> str:

@@ -79,7 +79,7 @@ def _without_lengths(scan: Value) -> tuple[Value, Value | None, list[Value]] | N
         return None
     found = {"active": scan.step_inputs[-1], **{f"old{at}": old for at, old in enumerate(scan.step_inputs)}}
     mask, within = (RESHAPE, "active"), Named("within", (e.LESS, (RESHAPE, POSITION), "lengths"))
-    pairs = [((e.WHERE, mask, f"new{at}", f"old{at}"), new) for at, new in enumerate(news)]
+    pairs: list[Any] = [((e.WHERE, mask, f"new{at}", f"old{at}"), new) for at, new in enumerate(news)]
     pairs += [((e.WHERE, mask, "new0", 0), y), (within, scan.args[-1])]
     pairs += [((e.WHERE, (RESHAPE, "within"), "x", ...), scan.args[carried])]
     if not all(matches(*pair, found) for pair in pairs):
@@ -158,9 +158,9 @@ def _port(g: Graph, value: Value) -> Port:
 @rule(SCAN)
 def _scan(g: Graph, value: Value) -> list[str] | dict[int, str] | None:
     if passes := _layer(g, value):
-        outputs, *lasts = _native(g, passes)
+        stacked, *lasts = _native(g, passes)
         direction = [each.scan for each in passes].index(value)
-        parts = [*[(last, 0) for last in lasts], (outputs, 1)]
+        parts = [*[(last, 0) for last in lasts], (stacked, 1)]
         if len(passes) == 1:
             return [g.add("Squeeze", name, g.integers([axis])) for name, axis in parts]
         return [g.add("Gather", name, g.integer(direction), axis=axis) for name, axis in parts]
