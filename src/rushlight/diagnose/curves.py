@@ -12,7 +12,7 @@ import numpy as np
 
 from rushlight.core import no_grad
 from rushlight.data.arguments import whole_number
-from rushlight.diagnose.fresh import arrays_of, trained_afresh
+from rushlight.diagnose.fresh import Used, arrays_of, trained_afresh
 from rushlight.diagnose.measurement import Measurement, Table, cell, literal
 from rushlight.diagnose.untouched import untouched
 from rushlight.nn import Module
@@ -70,7 +70,7 @@ class LearningCurves(Measurement):
         )
 
     def table(self) -> Table:
-        val = self.val or [None] * len(self.epochs)
+        val: Sequence[Any] = self.val or [None] * len(self.epochs)
         return ("epoch", "training", "validation"), list(zip(self.epochs, self.train, val))
 
     def draw(self, axes: Axes) -> None:
@@ -248,9 +248,9 @@ def size_curve(
     chosen = sorted({whole_number("A size", size) for size in wanted})
     if len(chosen) < 2 or chosen[-1] > count:
         raise ValueError(f"A curve needs two or more sizes of at most the {count:,} examples, not {chosen}.")
-    order, gaps, used = np.random.default_rng(seed).permutation(count), [], []
+    order, gaps, used = np.random.default_rng(seed).permutation(count), [], Used()
     augment = training.get("augment")
-    scoring = {"transform": augment if isinstance(augment, Module) else None, "bptt": training.get("bptt")}
+    scoring: Any = {"transform": augment if isinstance(augment, Module) else None, "bptt": training.get("bptt")}
     for size in chosen:
         subset = tuple(field[order[:size]] for field in fields)
         with trained_afresh(build, loss, subset, seed, training, used) as model:

@@ -89,7 +89,7 @@ def _of_signal(name: str, values: np.ndarray, channels: Sequence[str] | None) ->
             found += [Feature(f"{owner}: {what}", each[:, channel]) for what, each in statistics.items()]
         cuts = [np.array_split(np.arange(size), min(size, _REGIONS)) for size in values.shape[2:]]
         for region in product(*(enumerate(each, 1) for each in cuts)) if not channels else ():
-            part = values[(..., *(slice(span[0], span[-1] + 1) for _, span in region))]
+            part = values[(slice(None),) * 2 + tuple(slice(span[0], span[-1] + 1) for _, span in region)]
             where = ", ".join(f"{number}/{len(each)}" for (number, _), each in zip(region, cuts))
             found.append(Feature(f"{name}: region {where}", np.nanmean(part, (1, *axes))))
     return found

@@ -128,7 +128,7 @@ def _fisher(table: np.ndarray) -> float:
 
     (first, second), marked = table.sum(1), table[:, 0].sum()
     draws = np.arange(max(marked - second, 0), min(marked, first) + 1)
-    logs = -sum(gammaln(each + 1) for each in (draws, first - draws, marked - draws, second - marked + draws))
+    logs = -gammaln(np.array([draws, first - draws, marked - draws, second - marked + draws]) + 1).sum(0)
     weights = np.exp(logs - logs.max())
     return float(
         min(2 * min(weights[draws <= table[0, 0]].sum(), weights[draws >= table[0, 0]].sum()) / weights.sum(), 1)

@@ -156,8 +156,8 @@ def near_sequences(reference: Sequence[np.ndarray], other: Sequence[np.ndarray])
         candidates.append(order[np.searchsorted(keys[order], wanted).clip(max=len(order) - 1)])
     agreement = np.stack([(ours[each] == theirs).mean(1) for each in candidates])
     best, found = np.stack(candidates)[agreement.argmax(0), np.arange(len(other))], []
-    for row in np.flatnonzero(agreement.max(0) >= 0.2):
+    for row in np.flatnonzero(agreement.max(0) >= 0.2).tolist():
         pair = other[row].tolist(), reference[best[row]].tolist()
         if (edits := Levenshtein.normalized_distance(*pair, score_cutoff=NEAR_EDITS)) <= NEAR_EDITS:
-            found.append((int(row), int(best[row]), edits))
+            found.append((row, int(best[row]), edits))
     return found

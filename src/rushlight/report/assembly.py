@@ -76,7 +76,7 @@ def diagnose_run(
     if data is not None:
         drift = run.drift(data, progress=progress, **reading)
         found.add("data", "drift", drift, "The new data against training.", "Drift of the new data")
-    of_check = None
+    of_check = {}
     with run.using(data, reading, progress), alone(), untouched(run.model):
         _curves(run, found)
         if not (run.path / EXCERPTS_FILE).exists():

@@ -64,8 +64,7 @@ class Gathering:
             return work()
         except NotApplicable:
             return None
-        except (ValueError, TypeError, RuntimeError, LookupError, ArithmeticError, MemoryError) as error:
-            # A user's own model may do what one measurement cannot follow, and the others still stand.
+        except Exception as error:  # a user's own model may raise anything, and the other measurements still stand
             self.skipped[name] = f"{type(error).__name__}: {error}"
             return None
 

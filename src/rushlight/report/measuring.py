@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -42,41 +41,35 @@ def fresh_network(run: TrainedRun) -> nn.Module | None:
 
 
 def _rows(batch: Batch, count: int) -> Batch:
-    return tuple(field[:count] for field in batch)
+    """The last, which are the longest where a batch is in order of length."""
+    return tuple(field[-count:] for field in batch)
 
 
 class Subject:
-    """A run's model with batches of its training sample. They have one shape if enough do, since each costs a plan."""
+    """A run's model with batches of its training sample. `first` is one whose sequences are on the long side."""
 
     def __init__(self, run: TrainedRun, excerpts: Excerpts) -> None:
         self.run, self.excerpts, self.task, self.recipe = run, excerpts, run.task, run.recipe
         self.model, self.loss = run.model, run.task.loss(run.recipe)
         self.bptt = self.task.fit_arguments(self.recipe).get("bptt")
         data = self.task.batches(excerpts.train, self.recipe, training=True)
-        found = batches(data, self.model, 4 * _BATCHES, None if is_batched(data) else self.recipe.batch_size)
+        found = batches(data, self.model, _BATCHES, None if is_batched(data) else self.recipe.batch_size)
         if self.bptt:
             found = list(zip(*(field.split(self.bptt, 1) for field in found[0])))
-        by_shape = defaultdict(list)
-        for batch in found:
-            by_shape[tuple(field.shape for field in batch)].append(batch)
-        usual = max(by_shape.values(), key=lambda alike: sum(map(examples_in, alike)))
         with untouched(self.model), from_a_fresh_state(self.model, self.bptt):
-            self.summary = diagnose.summary(self.model, _rows(usual[0], 1)[:-1])
+            middle = sorted(found, key=lambda batch: batch[0].numel())[2 * len(found) // 3]
+            self.summary = diagnose.summary(self.model, _rows(middle, 1)[:-1])
         self.work = max(self.summary.multiply_adds, 1)  # for one example
-        size = max(int(_MULTIPLY_ADDS_IN_A_BATCH / self.work), _LEAST_BATCH)
-        self.batches = [
-            tuple(pieces)
-            for batch in (usual if len(usual) >= 4 else found)
-            for pieces in zip(*(field.split(size) for field in batch))
-            if len(pieces[0]) == min(size, examples_in(batch))
-        ][:_BATCHES]
-        self.first = self.batches[0]
+        size = min(max(int(_MULTIPLY_ADDS_IN_A_BATCH / self.work), _LEAST_BATCH), max(map(examples_in, found)))
+        pieces = (piece for batch in found for piece in zip(*(field.split(size) for field in batch)))
+        self.batches = [piece for piece in pieces if examples_in(piece) == size][:_BATCHES]
+        self.first = _rows(middle, size)
 
     def inputs(self, count: int) -> Batch:
         return _rows(self.first, count)[:-1]
 
     def many_inputs(self) -> Sequence[Any]:
-        alike = [batch[:-1] for batch in self.batches if batch[0].shape[1:] == self.first[0].shape[1:]]
+        alike = [each[:-1] for each in self.batches if each[0].shape == self.first[0].shape] or [self.first[:-1]]
         return _rows(tuple(map(cat, zip(*alike))), int(min(_MULTIPLY_ADDS_IN_A_PASS / self.work, 512)) + 8)
 
     def optimizer(self, network: nn.Module) -> Optimizer:
@@ -146,10 +139,10 @@ def _optimizer(subject: Subject, found: Gathering) -> None:
     loss, data, fresh = subject.loss, subject.batches, fresh_network(subject.run)
     network = fresh or subject.run.network
     model, optimizer = subject.task.model(network), subject.optimizer(network)
-    note = (_FRESH if fresh else "On the trained model.") + f" Batches of {examples_in(subject.first):,}."
+    note = (_FRESH if fresh else "On the trained model.") + f" Batches of {examples_in(data[0]):,}."
     with untouched(model), from_a_fresh_state(model, subject.bptt):
         arguments = model, loss, data, optimizer
-        if len(data) > 1:
+        if len(data) > 3:
             found.measure("optimizer", diagnose.gradient_noise, model, loss, data, note=note)
         found.measure("optimizer", diagnose.update_ratios, *arguments, note=f"{note} At the schedule's peak rate.")
         if (limit := subject.recipe.clip_norm) is not None:
@@ -178,7 +171,7 @@ def _fresh_models(subject: Subject, found: Gathering) -> None:
         return task.model(networks[0])
 
     steady = replace(recipe, lr=recipe.lr / 2)
-    options = {
+    options: dict[str, Any] = {
         "epochs": epochs,
         "batch_size": min(recipe.batch_size, 64),
         "optimizer": lambda _: optimizer_for(task, networks[0], run.description["architecture"], steady),
@@ -187,7 +180,7 @@ def _fresh_models(subject: Subject, found: Gathering) -> None:
     sizes = [len(train[0]) >> halvings for halvings in range(4)]
     found.measure("curves", diagnose.size_curve, build, subject.loss, train, val, sizes=sizes, **options)
     if run.classes is None:
-        options["note"] += " The target is standardised."  # type: ignore[operator]
+        options["note"] += " The target is standardised."
         found.measure("curves", diagnose.bias_variance, build, train, val, repeats=4, **options)
 
 

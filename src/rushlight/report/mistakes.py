@@ -92,7 +92,7 @@ def _forecast(run: TrainedRun, task: Any, examples: Examples) -> Found:
     yield "residuals", Residuals(answers[known], (future - answers)[known])
     yield "error_by_step", ErrorByStep(*(np.nanmean(np.abs(each - future), 0) for each in (answers, past[:, -1:])))
     # Neighbouring windows share one surprise, which would otherwise fill the list.
-    errors, starts, rows = np.nanmean(np.abs(answers - future), 1), readings(examples)[1], []
+    errors, starts, rows = np.nanmean(np.abs(answers - future), 1), readings(examples)[1], list[int]()
     for row in np.argsort(-errors, kind="stable"):
         if len(rows) < _WORST // 2 and all(abs(starts[row] - starts[other]) >= 2 * task.horizon for other in rows):
             rows.append(row)

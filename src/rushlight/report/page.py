@@ -11,6 +11,7 @@ from importlib.resources import files
 from typing import Any
 
 import jinja2
+import matplotlib.rcsetup
 import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
@@ -53,7 +54,7 @@ def _svg(measurement: Measurement, name: str) -> str | None:
     if _has_nothing_to_show(measurement):
         return None
     # The salt keeps the identifiers of each plot's clip paths apart from the others'.
-    style = ["default", _STYLE | {"svg.hashsalt": name}]
+    style: list[Any] = ["default", _STYLE | {"svg.hashsalt": name}]
     with matplotlib.style.context(style), warnings.catch_warnings(action="ignore"):  # of glyphs that go unused
         figure = Figure((_WIDTH, 0.85 * measurement.figure_size[1]), layout="constrained")
         measurement.draw(axes := figure.subplots())

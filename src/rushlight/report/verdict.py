@@ -14,8 +14,15 @@ from rushlight.tasks.excerpts import Excerpts
 
 # The run's own columns and whole splits say these better than a sample of encoded batches.
 _OF_THE_DATA = {"duplicates", "target_leak", "split_shift"}
-# What a rehearsal from trained weights finds is no fault of a run that did learn.
-_OF_A_REHEARSAL = {"rate_too_high", "rate_too_low", "not_learning", "no_signal", "initialisation_scale"}
+# These judge a start. Found on trained weights, they say nothing of how the run began.
+_OF_A_START = {
+    "rate_too_high",
+    "rate_too_low",
+    "not_learning",
+    "no_signal",
+    "initialisation_scale",
+    "high_initial_loss",
+}
 _IN_ORDER_OF_TIME = "forecast", "language"  # their validation split is later, and so differs by design
 _MANY_COPIES, _MOSTLY_DISTINCT, _LARGE_SHIFT = 0.05, 0.4, 0.3
 _DRIFT_REMEDY = "Check that the new data were measured and written as before. If so, train again on some like them."
@@ -51,11 +58,11 @@ def _of_curves(run: TrainedRun, curves: Any, comparison: tuple[bool, str] | None
         remedy = "The best epoch was kept. To do better, bring more data, raise --weight-decay or shrink the model."
         yield finding("overfitting", "model", curves.headline(), remedy)
     if comparison is not None and not comparison[0]:
-        remedy = "Train for more --epochs." if trend in ("improving", "too short") else None
-        yield finding("not_learning", "model", comparison[1], remedy)
+        longer = "Train for more --epochs." if trend in ("improving", "too short") else None
+        yield finding("not_learning", "model", comparison[1], longer)
 
 
-def check_run(run: TrainedRun, excerpts: Excerpts, found: Gathering) -> list[Finding]:
+def check_run(run: TrainedRun, excerpts: Excerpts, found: Gathering) -> dict[str, list[Finding]]:
     """`check` on the trained weights. If the run has not learnt, on its first weights too, where the cause may lie."""
     comparison, curves = _against_baseline(run), found.entries.get("loss")
     learnt = (
@@ -64,7 +71,7 @@ def check_run(run: TrainedRun, excerpts: Excerpts, found: Gathering) -> list[Fin
         else getattr(curves and curves.measurement, "trend", "") not in ("flat", "diverging")
     )
     first = None if learnt else fresh_network(run)
-    findings: list[Finding] = []
+    findings = {}
     for name, network in {"first_weights": first, "trained_weights": run.network}.items():
 
         def work(network: Any = network) -> Diagnosis:
@@ -72,25 +79,29 @@ def check_run(run: TrainedRun, excerpts: Excerpts, found: Gathering) -> list[Fin
 
         if network is not None and (diagnosis := found.attempt(f"faults_of_the_{name}", work)):
             rehearsed = learnt or (first is not None and network is not first)
-            left_out = _OF_THE_DATA | (_OF_A_REHEARSAL if rehearsed else set())
-            findings += [each for each in diagnosis.findings if each.kind not in left_out]
+            left_out = _OF_THE_DATA | (_OF_A_START if rehearsed else set())
+            findings[name] = [each for each in diagnosis.findings if each.kind not in left_out]
             found.skipped |= diagnosis.skipped
     return findings
 
 
-def judged(run: TrainedRun, found: Gathering, of_check: list[Finding] | None) -> tuple[str, tuple[Finding, ...]]:
+def judged(run: TrainedRun, found: Gathering, of_check: dict[str, list[Finding]]) -> tuple[str, tuple[Finding, ...]]:
     """The verdict in a sentence or two, and the findings in order."""
     measured: dict[str, Any] = {name: entry.measurement for name, entry in found.entries.items()}
     comparison = _against_baseline(run)
     own = [*_of_data(run, measured), *_of_curves(run, measured.get("loss"), comparison)]
-    findings = ranked([*own, *(of_check or ())])
+    at_first = of_check.get("first_weights", [])
+    findings = ranked([*own, *at_first, *of_check.get("trained_weights", [])])
+    # What was wrong from the start comes before what training then did, such as killing units.
+    causes = {each.kind for each in at_first if not each.is_symptom}
+    findings = tuple(sorted(findings, key=lambda each: each.kind not in causes))
     drift = measured.get("drift")
     if drift and drift.shifted:
         findings = Finding("drift", "the new data", drift.headline(), _DRIFT_REMEDY), *findings
     if findings:
         kinds = [each.kind.replace("_", " ") for each in findings]
         verdict = f"{len(kinds)} finding{'s' * (len(kinds) > 1)}: {', '.join(kinds)}."
-    elif of_check is None or "faults_of_the_trained_weights" in found.skipped:
+    elif "trained_weights" not in of_check:
         verdict = "The model could not be checked."
     else:
         verdict = "No fault found."

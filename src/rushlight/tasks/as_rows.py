@@ -10,6 +10,7 @@ import numpy as np
 
 from rushlight.diagnose.rows import Rows, objects
 from rushlight.tasks.examples import Examples, Spans
+from rushlight.tasks.language import whole_text
 from rushlight.tasks.table.columns import DATE
 from rushlight.tasks.task import Task
 
@@ -37,7 +38,7 @@ def _apart(windows: Spans) -> np.ndarray:
 def independent(task: Task, examples: Examples) -> Examples:
     """The examples that become rows, one for one."""
     if task.name == "language":
-        return Examples(source=examples.source, inputs={"text": objects(passages("".join(examples.inputs["text"])))})
+        return Examples(source=examples.source, inputs={"text": objects(passages(whole_text(examples)))})
     windows = examples.inputs.get("readings")
     return examples.take(_apart(windows)) if isinstance(windows, Spans) else examples
 

@@ -12,6 +12,7 @@ from rushlight.diagnose.rows import objects
 from rushlight.tasks.as_rows import as_rows, independent, place_of
 from rushlight.tasks.examples import COLUMNS, Column, Examples, Spans
 from rushlight.tasks.folder import EXCERPTS_FILE, RunFolder
+from rushlight.tasks.language import whole_text
 from rushlight.tasks.messages import TaskError
 from rushlight.tasks.stored import packed, unpacked
 from rushlight.tasks.task import Task
@@ -67,7 +68,7 @@ def _pieces_of(text: str) -> str:
 
 def _excerpt(task: Task, examples: Examples) -> Examples:
     if task.name == "language":
-        return replace(examples, inputs={"text": objects([_pieces_of("".join(examples.inputs["text"]))])})
+        return replace(examples, inputs={"text": objects([_pieces_of(whole_text(examples))])})
     fitting = int(_MOST_BYTES / max(sum(map(_bytes_each, examples.inputs.values())), 1))
     sample = at_most(examples, min(max(fitting, _LEAST_EXAMPLES), _MOST_EXAMPLES))
     return replace(sample, inputs={name: _in_memory(column) for name, column in sample.inputs.items()})

@@ -71,7 +71,7 @@ class LanguageTask(Task):
 
     @classmethod
     def split(cls, examples: Examples, fraction: float, seed: int, options: Options) -> tuple[Examples, Examples]:
-        text = _whole(examples)
+        text = whole_text(examples)
         cut = int(len(text) * (1 - fraction))
         if not 0 < cut < len(text):
             raise ValueError(f"a share of {fraction:g} leaves one part of {len(text):,} characters empty")
@@ -79,11 +79,11 @@ class LanguageTask(Task):
 
     @classmethod
     def fractions(cls, examples: Examples) -> tuple[float, float]:
-        return min(max(_VALIDATION_CHARACTERS / len(_whole(examples)), 0.01), 0.1), 0.1
+        return min(max(_VALIDATION_CHARACTERS / len(whole_text(examples)), 0.01), 0.1), 0.1
 
     @classmethod
     def prepare(cls, train: Examples, options: Options) -> Plain:
-        text = _whole(train)
+        text = whole_text(train)
         # Characters can spell any word, so prose is read as words only on request.
         kind = options.tokens or ("symbols" if choose_tokens(text.split("\n")) == "symbols" else "characters")
         vocabulary = Vocabulary.fit(
@@ -108,7 +108,7 @@ class LanguageTask(Task):
             raise TaskError(f"{examples.source} has no text to score.")
 
     def count(self, examples: Examples) -> int:
-        return len(self.vocabulary.tokeniser.split(_whole(examples)))
+        return len(self.vocabulary.tokeniser.split(whole_text(examples)))
 
     def summary(self) -> str:
         return f"a text in {self.vocabulary.describe()}"
@@ -141,7 +141,7 @@ class LanguageTask(Task):
         )
 
     def batches(self, examples: Examples, recipe: Recipe, training: bool) -> Data:
-        streams = self._streams(self.vocabulary.encode(_whole(examples)), recipe, training)
+        streams = self._streams(self.vocabulary.encode(whole_text(examples)), recipe, training)
         return [[from_numpy(field) for field in streams]]
 
     def loss(self, recipe: Recipe) -> Loss:
@@ -152,7 +152,7 @@ class LanguageTask(Task):
         return {"bptt": recipe.window}
 
     def score(self, model: nn.Module, examples: Examples, recipe: Recipe) -> Scores:
-        tokens = self.vocabulary.encode(_whole(examples))
+        tokens = self.vocabulary.encode(whole_text(examples))
         inputs, targets = self._streams(tokens, recipe, training=False)
         losses = _read_through(Compiled(partial(_read_window, model)), inputs, targets)[0][targets != IGNORED]
         loss = scores.mean(losses, units=scores.blocks(len(losses), least=100))
@@ -264,5 +264,5 @@ def _texts(examples: Examples) -> np.ndarray:
     return np.asarray(examples.inputs["text"])
 
 
-def _whole(examples: Examples) -> str:
+def whole_text(examples: Examples) -> str:
     return "".join(_texts(examples))
