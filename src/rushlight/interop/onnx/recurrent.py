@@ -79,7 +79,7 @@ def _without_lengths(scan: Value) -> tuple[Value, Value | None, list[Value]] | N
         return None
     found = {"active": scan.step_inputs[-1], **{f"old{at}": old for at, old in enumerate(scan.step_inputs)}}
     mask, within = (RESHAPE, "active"), Named("within", (e.LESS, (RESHAPE, POSITION), "lengths"))
-    pairs: list[Any] = [((e.WHERE, mask, f"new{at}", f"old{at}"), new) for at, new in enumerate(news)]
+    pairs: list[tuple[Any, Value]] = [((e.WHERE, mask, f"new{at}", f"old{at}"), new) for at, new in enumerate(news)]
     pairs += [((e.WHERE, mask, "new0", 0), y), (within, scan.args[-1])]
     pairs += [((e.WHERE, (RESHAPE, "within"), "x", ...), scan.args[carried])]
     if not all(matches(*pair, found) for pair in pairs):
