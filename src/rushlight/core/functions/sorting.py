@@ -68,14 +68,15 @@ def _first_few(x: Tensor, k: int, axis: int, largest: bool) -> Tensor:
     else:
         worst = iinfo(x.dtype).min
         x = x if largest else ~x
-    place, free, found = wrap(positions(size, axis, len(x._shape))), x.new_ones((), dtype=bool_), []
+    place = cast(wrap(positions(size, axis, len(x._shape))), int32 if size < 2**30 else int64)
+    ranks, free, found = where(missing, place + size, place), x.new_ones((), dtype=bool_), []
     for _ in range(k):
         best = where(free, x, worst).amax(axis, keepdim=True)
         # A NaN is taken only when no number equals the best: first among the largest, last among the smallest.
-        rank = where(free & (missing | (x == best)), place + missing * size, 2 * size - 1).amin(axis, keepdim=True)
-        found.append(where(rank < size, rank, rank - size))
+        first = where(free & (missing | (x == best)), ranks, 2 * size - 1).amin(axis, keepdim=True)
+        found.append(where(first < size, first, first - size))
         free = free & (place != found[-1])
-    return cat(found, axis)
+    return cast(cat(found, axis), int64)
 
 
 @operation
