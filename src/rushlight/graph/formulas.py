@@ -27,6 +27,11 @@ FORMATS = {float32: Format(int32, 23, 127, 7, 5, 6, 9), float64: Format(int64, 5
 LN2_HIGH = 355 / 512  # few bits, so that its product with an exponent is exact
 LN2_LOW = -2.1219444005469058e-4
 PI_PARTS = math.pi, 1.2246467991473532e-16, -2.9947698097183397e-33  # each is what those before it leave of π
+# erf(x) / x as a ratio of polynomials in x², with the least relative error (2e-8) up to where float32 rounds erf to 1.
+# The ratio passes 1 before ERF_END.
+ERF_TOP = 1.12837915, 0.190594265, 0.0527693692, 0.00377257269, 0.000284844166, 2.04602533e-06
+ERF_BOTTOM = 1.0, 0.5022425, 0.114182935, 0.0149832434, 0.00116386346, 3.80477859e-05
+ERF_END = 5
 
 
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -54,9 +59,9 @@ def _interpolant(function: Callable[[float], float], low: float, high: float, de
     return list(map(float, coefficients))
 
 
-def fitted(x: Lanes, function: Callable[[float], float], low: float, high: float, degree: int = 0) -> Lanes:
+def fitted(x: Lanes, function: Callable[[float], float], low: float, high: float) -> Lanes:
     """A smooth function on [low, high], by interpolation at Chebyshev points."""
-    coefficients = _interpolant(function, low, high, degree or FORMATS[x.dtype].fitted_terms)
+    coefficients = _interpolant(function, low, high, FORMATS[x.dtype].fitted_terms)
     return polynomial(x.fma(2 / (high - low), -(high + low) / (high - low)), coefficients)
 
 
@@ -184,15 +189,11 @@ def _scaled_tail(t: float) -> float:
     return math.erfc(1 / t - 1) * math.exp((1 / t - 1) ** 2)
 
 
-def _log_erfc_ratio(x: float) -> float:
-    return math.log(math.erfc(x)) / x if x > 0.5 else math.log1p(-math.erf(x)) / x
-
-
 def erf(x: Lanes) -> Lanes:
-    if x.dtype is float32:  # 1 - e^(x p(x)) needs no second branch, and rounds to 1 from 4 on
-        size = abs(x).unless(abs(x) > 4, 4)
-        rest, scale = _exp_parts(size * fitted(size, _log_erfc_ratio, 0, 4, 11), halved=False)
-        return rest.fma(scale, scale - 1).compute("copysign", x)
+    if x.dtype is float32:
+        inside = x.clamp(-ERF_END, ERF_END)
+        top, bottom = (polynomial(inside * inside, each) for each in (ERF_TOP, ERF_BOTTOM))
+        return (inside * top / bottom).clamp(-1, 1)
     near = x * fitted(x * x, _erf_ratio, 0, 1)
     size = abs(x).clamp(1, 6)
     tail = exp(-size * size) * fitted(1 / (size + 1), _scaled_tail, 1 / 7, 1 / 2)

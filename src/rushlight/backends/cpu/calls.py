@@ -16,7 +16,7 @@ from rushlight.compiler.kernels import FETCH, LITERAL, LOAD, Access, Kernel
 from rushlight.compiler.placement import ERRORS, Place, Plan
 from rushlight.compiler.request import Machine
 from rushlight.compiler.tasks import Task
-from rushlight.compiler.terms import SET
+from rushlight.compiler.terms import SET, Term
 from rushlight.graph import affine
 from rushlight.graph.dtypes import DType, named
 from rushlight.graph.elementwise import CHECK, Failure
@@ -109,6 +109,12 @@ def _check_bounds(access: Access, kernel: Kernel) -> None:
             raise RuntimeError(f"Internal error: a kernel over {kernel.space} would reach outside {access.buffer}.")
 
 
+def _is_far(weights: Term, task: Task, plan: Plan, machine: Machine) -> bool:
+    if weights.steady:
+        return plan.steady_bytes > machine.l2_bytes
+    return task.loop is not None and not weights.looped and weights.bytes > machine.l2_bytes * machine.cores
+
+
 def calls_for(kernel: Kernel, task: Task, plan: Plan, machine: Machine, checks: Checks) -> Sequence[Call]:
     """The call for a whole chunk, and then the one for the last chunk if that is shorter."""
     body = None
@@ -152,7 +158,7 @@ def calls_for(kernel: Kernel, task: Task, plan: Plan, machine: Machine, checks: 
         ]
         pace = product.pace(kernel.form[0], *layout) if isinstance(spec, product.ProductSpec) else (0, 0)
         weights = None
-        if pace[0] and axis is not None and accesses[1].buffer.steady and plan.steady_bytes > machine.l2_bytes:
+        if pace[0] and axis is not None and _is_far(accesses[1].buffer, task, plan, machine):
             weights = stream(1)
         streamed = [each for each in streams if each and each != weights]
         calls.append(Call(spec, operands, integers + extras, bool(partials), streamed, weights, pace))
