@@ -261,3 +261,19 @@ def test_a_tensor_that_is_passed_closed_over_and_written(part, stores):
 def test_a_draw_from_a_global_stream_is_not_repeated(draw):
     function = rushlight.compile(lambda x: x * draw())
     assert len({function(rushlight.ones(())).item() for _ in range(6)}) == 6
+
+
+def test_results_that_share_a_storage_still_do():
+    def script(prepare):
+        @prepare
+        def parts(x):
+            whole = x * 2
+            return {"last": whole[:, -1], "other": x + 1, "whole": whole, "turned": whole.t()[1:]}
+
+        results = [parts(rushlight.arange(6.0).reshape(2, 3) + turn) for turn in range(3)]
+        for each in results:
+            each["last"].mul_(5)
+        assert getattr(parts, "traces", 1) == 1
+        return results
+
+    assert_as_plain(script)

@@ -18,7 +18,7 @@ from rushlight.core.deferred import DeferredTape
 from rushlight.core.evaluation import computed
 from rushlight.core.preparation import Prepared, prepared
 from rushlight.core.tape import Step, Taped
-from rushlight.core.tensor import Tensor, wrap
+from rushlight.core.tensor import Moves, Tensor, wrap
 from rushlight.core.trace import Announced, Trace, announcements
 from rushlight.graph.elementwise import IDENTITY
 from rushlight.graph.node import DATA, PLACEHOLDER, Node
@@ -74,6 +74,22 @@ def record_effects(trace: Trace, arguments: Sequence[tuple[int, Node, Node]]) ->
     return recording
 
 
+class Delivery(NamedTuple):
+    """How a plan's results become the function's."""
+
+    structure: trees.Structure
+    order: list[int]  # for each tensor in the structure, its place among the plan's results followed by the views
+    views: list[tuple[int, Moves]]  # of which result
+
+    def __call__(self, results: list[Tensor]) -> Any:
+        for place, moves in self.views:
+            view = results[place].detach()
+            for move in moves:
+                view = view._viewed(*move)
+            results.append(view.detach())
+        return trees.unflatten(self.structure, map(results.__getitem__, self.order))
+
+
 class _Ready(NamedTuple):
     """A plan with its weights in place, which serves while the layouts of the other inputs stay as they were."""
 
@@ -91,11 +107,9 @@ class Replay:
         recording: Recording,
         results: list[Taped],
         steps: list[Step] | None,
-        structure: trees.Structure,
-        order: list[int],
+        delivery: Delivery,
     ) -> None:
-        self.structure = structure
-        self.order = order  # for each tensor in the structure, its place among the results
+        self.deliver = delivery
         self.guards = [each for each in trace.guards if not isinstance(each[0], Announced)]
         self.all_guards = trace.guards
         self.announcement: object = None  # the latest at which all the guards were seen to hold
@@ -189,7 +203,7 @@ class Replay:
         results: list[Tensor] = []
         inputs = [node.data for node in nodes + self.constants]
         plan.run(inputs, partial(self._commit, plan, tensors, results))
-        return trees.unflatten(self.structure, map(results.__getitem__, self.order))
+        return self.deliver(results)
 
     def _compute_storages(self) -> None:
         for storage in self.storages:
@@ -209,8 +223,7 @@ class Replay:
             ready = self.ready = _Ready(layouts, ref(known), plan.bound(inputs + known.buffers, len(weights)))
         buffers = ready.plan.run(map(_data_of, others))
         edges = repeat(None) if self.tape is None else self.tape.record(known.weights + others)
-        results = list(map(_tensor, ready.plan.layouts, buffers[: self.counts[0]], edges))
-        return trees.unflatten(self.structure, map(results.__getitem__, self.order))
+        return self.deliver(list(map(_tensor, ready.plan.layouts, buffers[: self.counts[0]], edges)))
 
     def _plan(self, layouts: tuple[Any, ...]) -> Executable:
         key = cpu.state.mode, layouts

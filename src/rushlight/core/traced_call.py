@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from typing import Any, NamedTuple, cast
@@ -19,7 +20,7 @@ from rushlight.core import trees
 from rushlight.core.context import context
 from rushlight.core.deferred import own_steps
 from rushlight.core.evaluation import transaction
-from rushlight.core.replay import Recording, Replay, record_effects
+from rushlight.core.replay import Delivery, Recording, Replay, record_effects
 from rushlight.core.signature import is_module, leaves, unusual_strides
 from rushlight.core.storage import Storage
 from rushlight.core.tape import Step, Taped
@@ -72,7 +73,7 @@ class TracedCall:
         if any(_is_differentiable(edge, self.start) for _, edge, _ in self.values):
             if not (trace.training or trace.writes or trace.lends_steps or self.recording.has_effects()):
                 self.steps = own_steps([edge for _, edge, _ in self.values], self.start)
-            trace.reusable &= self.steps is not None
+            trace.reusable &= self.steps is not None and not self.wholes
         if trace.reusable:
             self.originals = {}
 
@@ -104,6 +105,7 @@ class TracedCall:
                 results = list({id(tensor): tensor for tensor in returned}.values())
                 for storage in self.trace.twins.keys() & self.trace.inputs.keys():
                     self.trace.read(storage)  # which notices writes to the argument
+                self._note_views(results)
                 self.values = [(tensor._read(), tensor._tape(), ref(tensor)) for tensor in results]
             finally:
                 self.trace.twins = {}
@@ -116,13 +118,27 @@ class TracedCall:
             _copy_changes(pairs)
         return results
 
+    def _note_views(self, results: list[Tensor]) -> None:
+        """Results that share a storage must still do so, for a write to one reaches the others."""
+        counts = Counter(each._storage for each in results if each._storage in self.trace.created)
+        numbers = {storage: number for number, storage in enumerate(each for each in counts if counts[each] > 1)}
+        self.wholes = [storage.node for storage in numbers]
+        self.views = {
+            place: (numbers[each._storage], each._view.moves if each._view else ())
+            for place, each in enumerate(results)
+            if each._storage in numbers
+        }
+
     def replay(self) -> Replay | None:
         """None if running the plan again would not be the same as calling the function again."""
         # A tensor that outlives the call was put somewhere by Python code.
         if not self.trace.reusable or self.trace.created or not _is_plain(self.structure):
             return None
-        results = [Taped(node, edge) for node, edge, _ in self.values]
-        return Replay(self.trace, self.recording, results, self.steps, self.structure, self.order)
+        own = [place for place in range(len(self.values)) if place not in self.views]
+        results = [Taped(node, None) for node in self.wholes] + [Taped(*self.values[place][:2]) for place in own]
+        positions = {place: at for at, place in enumerate([*own, *self.views], len(self.wholes))}
+        delivery = Delivery(self.structure, [positions[place] for place in self.order], list(self.views.values()))
+        return Replay(self.trace, self.recording, results, self.steps, delivery)
 
     def make_real(self) -> Any:
         """The function's result. The trace's nodes become pending nodes like any other."""
