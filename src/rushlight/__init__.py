@@ -48,8 +48,8 @@ __version__ = "0.1.0"
 bool, short, int, long = _dtypes.bool_, _dtypes.int16, _dtypes.int32, _dtypes.int64
 float, double = _dtypes.float32, _dtypes.float64
 
-_PACKAGES = ("accelerator", "amp", "testing", "autograd", "data", "models", "nn", "optim", "tasks", "train", "utils")
-_PACKAGES += ("onnx", "diagnose", "report")
+_PACKAGES = {"accelerator", "amp", "autograd", "nn", "onnx", "optim", "testing", "utils"}  # as in PyTorch
+_PACKAGES |= {"data", "diagnose", "interop", "models", "report", "tasks", "train"}
 _ON_FIRST_USE = {
     "scan": "core.scan",
     "profile": "core.profiling",
