@@ -30,7 +30,7 @@ def test_a_time_budget_runs_the_whole_schedule_and_stops(rows, tmp_path, monkeyp
     rates = [record["lr"] for record in records]
     assert records[-1]["step"] == 60
     assert max(rates) > 0.009
-    assert rates[-1] < 1e-6
+    assert rates[-1] < 0.01 / 1000  # the last step is taken a sixtieth before the schedule's end
 
 
 @pytest.mark.parametrize(

@@ -175,6 +175,15 @@ def test_early_stopping_restores_the_best_weights():
     assert (history.best["epoch"], history.stopped_early, model.weight.item()) == (2, True, 0.5)
 
 
+def test_a_record_has_the_rate_that_its_last_step_used():
+    model, x = unit_weight(), np.ones((1, 1))
+    optimizer = optim.SGD(model.parameters(), lr=0.1)  # each step lowers the weight by its rate
+    scheduler = optim.lr_scheduler.OneCycleLR(optimizer, 0.5, 8, anneal_strategy="linear", cycle_momentum=False)
+    history = fit(model, F.l1_loss, (x, -9 * x), (x, -9 * x), optimizer, epochs=8, scheduler=scheduler)
+    falls = -np.diff([10, *[record["val_loss"] for record in history]])
+    assert [record["lr"] for record in history] == pytest.approx(falls, abs=1e-5)
+
+
 def test_a_plateau_schedule_follows_the_monitored_value():
     model, x = unit_weight(), np.ones((1, 1))
     optimizer = optim.SGD(model.parameters(), lr=0.25)

@@ -149,7 +149,7 @@ class TensorBoard(Callback):
 
     def on_step(self, run: Run) -> None:
         if self.every and run.step % self.every == 0:
-            values = {"lr": run.optimizer.param_groups[0].get("lr"), **run.means()}
+            values = {"lr": run.lr, **run.means()}
             self._log({f"running/{name}": value for name, value in values.items()}, run.step)
 
     def on_epoch(self, run: Run, record: Record) -> None:

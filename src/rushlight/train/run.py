@@ -47,6 +47,7 @@ class Run:
         self.epoch = 0  # finished epochs
         self.batch = 0  # finished batches of this epoch
         self.step = 0  # optimizer steps in all
+        self.lr: float | None = None  # of the first parameter group, in the last step
         self._stepper, self._source, self._evaluator = stepper, stepper.source, evaluator
         self._schedule, self._best, self._callbacks = schedule, best, callbacks
         self._steps_are_watched = any(is_users(each.on_step) for each in callbacks)
@@ -123,12 +124,17 @@ class Run:
 
     def _after_step(self) -> None:
         self.step += 1
+        self.lr = self._current_rate()
         self._schedule.after_step()
         with self._stepper.objective.following_changes() if self._steps_are_watched else nullcontext():
             self._call_back("on_step")
         self._heed_signal()
         if self._folder is not None and self._folder.every and self.step % self._folder.every == 0:
             self._save(self._folder)
+
+    def _current_rate(self) -> float | None:
+        rate = self.optimizer.param_groups[0].get("lr")
+        return None if rate is None else float(rate)
 
     def _signal(self) -> int | None:
         return self._interrupts.received
@@ -157,8 +163,7 @@ class Run:
             raise _InterruptedError
 
     def _close_epoch(self, validation: dict[str, float]) -> None:
-        rate = self.optimizer.param_groups[0].get("lr")
-        record: Record = {"epoch": self.epoch + 1, "step": self.step, "lr": None if rate is None else float(rate)}
+        record: Record = {"epoch": self.epoch + 1, "step": self.step, "lr": self.lr}
         record |= self.means() | {f"val_{name}": value for name, value in validation.items()}
         record["seconds"] = monotonic() - self._began
         self.epoch += 1
@@ -243,6 +248,7 @@ class Run:
                 "epoch": self.epoch,
                 "batch": self.batch,
                 "step": self.step,
+                "lr": self.lr,
                 "random": self._epoch_random,
                 "seconds": monotonic() - self._began if self.batch else 0.0,
             },
@@ -264,6 +270,7 @@ class Run:
                 callback.load_state_dict(own)
             position = state["position"]
             self.epoch, self.batch, self.step = position["epoch"], position["batch"], position["step"]
+            self.lr = position.get("lr", self._current_rate())
             self._epoch_random, self._seconds = position["random"], position["seconds"]
             self.history.extend(state["history"])
             set_random_state(state["random"], self._generators)
