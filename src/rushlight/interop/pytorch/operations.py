@@ -31,7 +31,7 @@ _NAMESPACES = {
 }
 _RENAMED = {
     torch._assert: f"{supplements.__name__}:check",
-    torch._weight_norm: f"{supplements.__name__}:weight_norm",
+    torch._weight_norm: "rushlight.nn.utils.magnitude:normalised_weight",
     torch.vdot: "rushlight:dot",  # there are no complex numbers
     torch.special.expit: "rushlight:sigmoid",
     **{getattr(torch.special, name): f"rushlight:{name}" for name in ("erf", "erfc", "expm1", "log1p", "logit")},

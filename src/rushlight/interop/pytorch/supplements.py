@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight.core import Tensor
 from rushlight.interop.pytorch.patterns import GAP, mapped, match
 from rushlight.nn import Module
-from rushlight.nn.utils.magnitude import _scaled
 
 
 def is_training(module: Module) -> bool:
@@ -27,7 +25,3 @@ def fits(pattern: Any, value: Any) -> bool:
 def check(condition: Any, message: str) -> None:
     if not condition:
         raise AssertionError(message)
-
-
-def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
-    return _scaled(g, v, None if dim == -1 else dim % v.dim())

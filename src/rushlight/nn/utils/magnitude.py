@@ -32,10 +32,19 @@ class _WeightNorm(Derivation):
         return _scaled(length, direction, self.axis)
 
 
+def _kept_axis(dim: int | None, weight: Tensor) -> int | None:
+    return None if dim is None or dim == -1 else axis_of(dim, weight.dim())  # -1 means the whole, as in PyTorch
+
+
+def normalised_weight(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    """The weight of a direction and a length, with the arguments of PyTorch's `_weight_norm`."""
+    return _scaled(g, v, _kept_axis(dim, v))
+
+
 def split_weight(module: M, name: str, dim: int | None, length: str, direction: str) -> M:
     """Replace a parameter by its length and its direction, at the given paths."""
     weight = plain_weight(module, name)
-    axis = None if dim is None or dim == -1 else axis_of(dim, weight.dim())  # -1 means the whole, as in PyTorch
+    axis = _kept_axis(dim, weight)
     parts = [Parameter(value, weight.requires_grad) for value in (_lengths(weight, axis), weight.clone())]
     derive(module, _WeightNorm(name, (length, direction), axis), *parts)
     return module
