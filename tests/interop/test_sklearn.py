@@ -45,6 +45,18 @@ def test_weights_decide_between_conflicting_rows():
     assert Classifier(random_state=0).fit(x, y, [1, 3]).predict_proba(x)[0] == pytest.approx([0.25, 0.75], abs=0.01)
 
 
+def test_a_few_heavy_rows_weigh_as_much_as_many_light_ones():
+    x, y = np.zeros((200, 1)), np.arange(200) < 2
+    settings = {"hidden": (16,), "batch_size": 16, "lr": 0.001, "epochs": 100, "random_state": 0}
+    assert Regressor(**settings).fit(x, y, np.where(y, 99, 1)).predict(x[:1]) == pytest.approx([0.5], abs=0.05)
+
+
+def test_patience_keeps_a_class_of_one_row_in_training():
+    names = np.array(["odd", *NAMES[1:]])
+    x = np.column_stack([X, names == "odd"])
+    assert Classifier(epochs=1, patience=1).fit(x, names).scaler_.mean_[-1] > 0
+
+
 def test_a_seed_repeats_a_fit_and_leaves_the_global_stream_alone():
     before = rushlight.get_rng_state().tolist()
     fits = [Classifier(epochs=2, dropout=0.2, random_state=seed).fit(X, NAMES) for seed in (1, 1, 2)]

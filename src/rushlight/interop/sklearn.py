@@ -14,13 +14,13 @@ import numpy as np
 from rushlight import nn, optim, train
 from rushlight.core import Generator, Tensor, no_grad, zeros
 from rushlight.core.generator import drawing_from
+from rushlight.data import stratified_split
 from rushlight.graph.dtypes import BY_NAME
 from rushlight.nn import functional
 from rushlight.train.objective import in_mode
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.model_selection import train_test_split
     from sklearn.preprocessing import StandardScaler
     from sklearn.utils import check_array, check_consistent_length, check_random_state, check_scalar
     from sklearn.utils.multiclass import check_classification_targets
@@ -130,19 +130,26 @@ class _Network(BaseEstimator):
         """The loss of each row."""
         raise NotImplementedError
 
-    def _loss(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """The last column of the target is each row's weight, so that validation is weighted too."""
-        return self._errors(output, target[:, :-1]) * target[:, -1], target[:, -1]
+    def _loss(self, output: Tensor, target: Tensor) -> Tensor:
+        """The last column of the target is each row's weight, so that validation is weighted too.
+
+        Dividing by the batch's own weights would give a rare, heavy row no more say than one batch of light ones.
+        """
+        return self._errors(output, target[:, :-1]) * target[:, -1]
 
     def _train(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, outputs: int, strata: Any = None) -> Self:
         seed, kept = int(check_random_state(self.random_state).randint(2**31 - 1)), np.flatnonzero(weights)
         rows = [kept]
         if self.patience is not None:
-            strata = None if strata is None else strata[kept]
-            rows = train_test_split(kept, test_size=self.validation_fraction, random_state=seed, stratify=strata)
+            labels, share = np.zeros(len(kept)) if strata is None else strata[kept], self.validation_fraction
+            share = max(float(share), 1 / max(len(kept), 2))
+            rows = [kept[part] for part in stratified_split(labels, [1 - share, share], seed)]
         self.scaler_ = self._scaler(x[rows[0]], weights[rows[0]])
-        target = np.column_stack([y, weights / weights.max()])
-        data, *held_out = [(self.scaler_.transform(x[each]), target[each]) for each in rows]
+        weights = weights / weights.max()  # or their sum might overflow
+        data, *held_out = [
+            (self.scaler_.transform(x[each]), np.column_stack([y[each], weights[each] / weights[each].mean()]))
+            for each in rows
+        ]
         batches = math.ceil(len(rows[0]) / self.batch_size)
         epochs = self.epochs or max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / batches))
         with drawing_from(Generator().manual_seed(seed)), train.alone():  # each rank of a search has its own fit
