@@ -259,6 +259,11 @@ def test_weights_go_back_through_safetensors(tmp_path):
     assert_close(dict(model.state_dict()), dict(source.state_dict()))
 
 
+def test_a_pytorch_tensor_given_to_the_copy_is_named_as_one():
+    with pytest.raises(TypeError, match=r"not torch\.Tensor"):
+        rushlight.from_torch(nn.Linear(2, 2))(torch.ones(2))
+
+
 def test_half_precision_and_channels_last():
     source = nn.Conv2d(2, 3, 2).to(torch.bfloat16, memory_format=torch.channels_last)
     assert_close(from_torch(source).weight, source.weight.float())

@@ -17,7 +17,9 @@ NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 def expect_tensor(value: object, role: str = "The input") -> Tensor:
     if not isinstance(value, Tensor):
-        raise TypeError(f"{role} must be a tensor, not {type(value).__name__}. Convert it with rushlight.as_tensor().")
+        kind = type(value)
+        name = f"{kind.__module__}.{kind.__name__}" if kind.__name__ == "Tensor" else kind.__name__
+        raise TypeError(f"{role} must be a tensor, not {name}. Convert it with rushlight.as_tensor().")
     return value
 
 
