@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import signal
 import tempfile
 from functools import partial
 
@@ -19,6 +20,7 @@ def pytest_configure(config):
         os.environ["RUSHLIGHT_CACHE"] = folder = tempfile.mkdtemp(prefix="rushlight-kernels-")
         config.add_cleanup(partial(shutil.rmtree, folder, ignore_errors=True))
     torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a job in the background with it ignored
 
 
 @pytest.fixture(autouse=True)
