@@ -252,6 +252,16 @@ def long_windows(**options):
 RESUMABLE = {"noisy": noisy, "long_windows": long_windows, "plain_resumed": plain}
 
 
+def one_path():
+    """Every rank saves and loads, with no order among them. Each file has another length."""
+    path, seen = Path(sys.argv[1], "one_path"), set()
+    for _ in range(20):
+        rushlight.save(rushlight.full((50_000 * (rank() + 1),), rank()), path)
+        values = rushlight.load(path).numpy()
+        seen.add((len(values), int(values.min()), int(values.max())))
+    return {"seen": seen}
+
+
 def run_all(folder, names):
     for name in names:
         script = partial(resumed, name, RESUMABLE[name], folder) if name in RESUMABLE else EXACT.get(name)

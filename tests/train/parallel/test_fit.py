@@ -12,6 +12,7 @@ from tests.train.parallel.jobs import job
 from tests.train.parallel.scripts import EXACT, RESUMABLE, X, Y
 
 OTHERS = "unseeded", "dropout", "statistics", "kept_statistics", "not_finite", "raising", "apart", "calls"
+OTHERS += ("one_path",)
 
 
 class Results:
@@ -41,6 +42,11 @@ def assert_close(got, expected):
 def assert_same(results, *keys):
     first, *others = ([bits(result[key]) for key in keys] for result in results)
     assert all(other == first for other in others)
+
+
+def test_ranks_that_save_to_one_path_leave_a_whole_file(two):
+    assert all(result["seen"] <= {(50_000, 0, 0), (100_000, 1, 1)} for result in two["one_path"])
+    assert not list(two.folder.glob(".one_path*"))
 
 
 @pytest.mark.parametrize("name", EXACT)
