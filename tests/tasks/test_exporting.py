@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import unicodedata
 
 import numpy as np
 import pytest
@@ -82,10 +83,11 @@ def test_tables_with_gaps_dates_and_categories_as_they_are_spelt(target, tmp_pat
 def test_texts_through_the_vocabulary_in_the_metadata(name, tmp_path):
     data = written(tmp_path / "a.csv", "text,label", [(f"{phrase(n)} {n + 100}", "ab"[n % 2]) for n in range(64)])
     run, model = run_and_export(data, tmp_path, task="text", target="label", model=name, tokens="words", header=True)
-    texts, vocabulary = ["Red cat 999", "dog", phrase(12345, 30) + " zebra"], noted(model, "vocabulary")
+    texts, vocabulary = ["Red cat 999", "ｄｏｇ…", "", phrase(12345, 30) + " zebra"], noted(model, "vocabulary")
     numbers = {token: number for number, token in enumerate(vocabulary["tokens"])}
     split = Tokeniser(vocabulary["kind"], vocabulary["lowercase"]).split
-    rows = [[numbers.get(token) or numbers.get(shape_of(token), 1) for token in split(text)] for text in texts]
+    cut = [split(unicodedata.normalize("NFKC", text)) for text in texts]
+    rows = [[numbers.get(token) or numbers.get(shape_of(token), 1) for token in each] or [1] for each in cut]
     tokens = np.array([row + [0] * (31 - len(row)) for row in rows])
     assert_same_classes(model(tokens, np.array([len(row) for row in rows])), run, texts)
 

@@ -63,14 +63,38 @@ def test_packed_sequences():
     result.agrees(model, floats(4, 7, 3), rushlight.tensor([2, 6, 1, 6]), floats(2, 4, 4))
 
 
-def test_padding_to_the_longest_fails_aloud_where_the_shape_would_differ():
+def test_padding_to_the_longest_follows_the_lengths():
     model = Packing(whole=False)
+    result = exported(model, floats(2, 5, 3), [4, 3], floats(2, 2, 4))
+    assert list(result.inputs) == ["x", "lengths", "h"]
+    for counts in [2, 7, 1, 6], [2, 4, 1, 3], [1, 1, 1, 1]:
+        result.agrees(model, floats(4, 7, 3), rushlight.tensor(counts), floats(2, 4, 4))
+
+
+def repadded(x, lengths):
+    return pad_packed_sequence(pack_padded_sequence(x, lengths, True, enforce_sorted=False), True)[0]
+
+
+def test_later_sizes_follow_the_longest_too():
+    def run(x, lengths):
+        first = repadded(x, lengths)
+        both = first * repadded(first + 1, lengths) + x[:, : first.shape[1]]
+        return both.mean(1), both[:, -1], both.flatten(0, 1), both[:, :20], x.mean(1), repadded(x, lengths // 2 + 1)
+
+    result = exported(run, floats(1, 3, 2), [3])
+    for longest in 6, 25:
+        result.agrees(run, floats(3, 30, 2), rushlight.tensor([2, longest, 1]))
+
+
+def test_a_model_that_needs_a_full_batch_fails_aloud_without_one():
+    def run(x, lengths):
+        return repadded(x, lengths) + x
+
     with pytest.warns(UserWarning, match="total_length"):
-        result = exported(model, floats(2, 5, 3), [5, 3], floats(2, 2, 4))
-    x, h = floats(4, 7, 3), floats(2, 4, 4)
-    result.agrees(model, x, rushlight.tensor([2, 7, 1, 6]), h)
+        result = exported(run, floats(2, 5, 3), [5, 3])
+    result.agrees(run, floats(3, 7, 3), rushlight.tensor([2, 7, 1]))
     with pytest.raises(Exception, match="total_length"):
-        result(x.numpy(), rushlight.tensor([2, 6, 1, 6]).numpy(), h.numpy())
+        result(floats(3, 7, 3).numpy(), rushlight.tensor([2, 6, 1]).numpy())
 
 
 @pytest.mark.parametrize("reverse", [False, True])

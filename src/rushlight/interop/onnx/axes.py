@@ -53,10 +53,10 @@ def _numbers(found: Capture) -> set[object]:
 class Tracer:
     """A model's graphs by the shapes of its inputs. Sizes at which it raises are of no concern, and are left out."""
 
-    def __init__(self, trace: Callable[[Shapes], Capture], example: Capture) -> None:
+    def __init__(self, trace: Callable[[Shapes], Capture], example: Capture, shapes: Shapes) -> None:
         self._trace = trace
         self.example = example
-        self.shapes = tuple(node.shape for node in example.inputs)
+        self.shapes = shapes
         self._graphs: dict[Shapes, Capture | None] = {self.shapes: example}
         self.failures: dict[Place, Exception] = {}  # why the model first failed when each axis changed
 
@@ -91,6 +91,12 @@ class Tracer:
             return False
         return len(list(islice(filter(runs, _ladder(size)), _LEAST_SIZES - 1))) == _LEAST_SIZES - 1
 
+    def candidates(self, place: Place, left: Sequence[Place], axes: Sequence[Axis], required: bool) -> Iterator[Axis]:
+        """A place alone, and then with more and more of the equally long ones that are left."""
+        size = self.shapes[place[0]][place[1]]
+        peers = [(at, axis) for at, axis in left if self.shapes[at][axis] == size]
+        return (Axis(places, size, base_size(size, axes), required) for places in _groups(place, peers))
+
     def find(self) -> list[Axis]:
         """The smallest sets of equally long axes that the model lets change together."""
         axes: list[Axis] = []
@@ -105,14 +111,12 @@ class Tracer:
             place = left.pop(0)
             size, rank = self.shapes[place[0]][place[1]], len(self.shapes[place[0]])
             required = place == (0, 0) or (size > 1 and (rank <= 3 or place[1] == 0))
-            peers = [(at, axis) for at, axis in left if self.shapes[at][axis] == size]
-            for places in _groups(place, peers):
-                axis = Axis(places, size, base_size(size, axes), required)
+            for axis in self.candidates(place, left, axes, required):
                 if self.is_free(axis, axes):
                     axes.append(axis)
-                    left = [each for each in left if each not in places]
+                    left = [each for each in left if each not in axis.places]
                     break
-                if len(places) == 1 and size == 1 and self._joins(place, axes):
+                if len(axis.places) == 1 and size == 1 and self._joins(place, axes):
                     break
         return axes
 
@@ -183,6 +187,8 @@ def labels_of(graph: Aligned, axes: Sequence[Axis], inputs: Sequence[str]) -> di
     for axis in axes:
         at, position = axis.places[0]
         source = graph.inputs[at]
+        if at >= len(inputs):
+            continue
         if source.dims[position] in steps:
             word = "time"
         elif "batch" not in labels.values() and at == 0 and position <= 1:

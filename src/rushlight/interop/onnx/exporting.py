@@ -22,6 +22,7 @@ from rushlight.interop.onnx.aligned import Aligned
 from rushlight.interop.onnx.axes import Axis, Shapes, Tracer, base_size, labels_of
 from rushlight.interop.onnx.builder import Body
 from rushlight.interop.onnx.errors import ExportError, SizeError
+from rushlight.interop.onnx.longest import with_longest
 from rushlight.interop.onnx.primitives import CLOSED_CALLS
 from rushlight.interop.onnx.translation import translate
 from rushlight.interop.onnx.writing import library, serialised
@@ -87,13 +88,19 @@ def graph_of(
         return capture(model, *given, open_calls=lambda name: name not in CLOSED_CALLS)
 
     with predicting(module):
-        tracer = Tracer(trace, _explained(trace, tuple(each._shape for each in tensors), module))
+        shapes = tuple(each._shape for each in tensors)
+        tracer = Tracer(trace, _explained(trace, shapes, module), shapes)
         if not tracer.example.outputs:
             raise ExportError(f"{tracer.example.calls[0]} returns no tensor, in tuples, lists or dictionaries.")
         inputs = _chosen("input", input_names, [each for pair in named for each in _names(*pair)], [])
         outputs = _chosen("output", output_names, list(_names("output", tracer.example.structure, True)), inputs)
         axes = tracer.find() if dynamic_axes is None else _declared(tracer, dynamic_axes, inputs, outputs)
-        body = _followed(tracer, axes, inputs, outputs)
+        body, checks = None, tracer.example.checks
+        if checks:
+            with suppress(SizeError):  # the longest sequence must then fill the batch, as a check demands
+                body = _followed(*with_longest(trace, shapes, axes), inputs, outputs)
+                checks = [check for check in checks if "pad_packed_sequence" not in check.attrs.message]
+        body = body or _followed(tracer, axes, inputs, outputs)
     if dynamic_axes is None and tracer.shapes[0] and isinstance(body.inputs[0].shape[0], int):
         reason = tracer.failures.get((0, 0), "it runs at too few other sizes.")
         warnings.warn(f"Axis 0 of {inputs[0]!r} stays fixed, as the model needs: {reason}", stacklevel=3)
@@ -103,7 +110,7 @@ def graph_of(
             "normalisation, call eval() on that first.",
             stacklevel=3,
         )
-    for condition in tracer.example.checks:
+    for condition in checks:
         message = condition.attrs.message.format("another number")
         warnings.warn(f"The exported model will fail where a compiled one would say: {message}", stacklevel=3)
     return body
@@ -204,6 +211,8 @@ def _followed(tracer: Tracer, axes: list[Axis], inputs: list[str], outputs: list
         axis, error = next((pair for pair in alone if isinstance(pair[1], SizeError)), last)
         if axis.required:
             at, position = axis.places[0]
+            if at >= len(inputs):
+                raise SizeError(f"One graph cannot follow the longest length: {error}.")
             raise SizeError(
                 f"One graph cannot follow the size of axis {position} of {inputs[at]!r}: {error}. "
                 "To fix this size instead, list only the other axes in dynamic_axes."

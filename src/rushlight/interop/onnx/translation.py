@@ -15,6 +15,7 @@ from rushlight.interop.onnx import layers, primitives, recurrent  # noqa: F401 -
 from rushlight.interop.onnx.aligned import Aligned, Series, Value, varies
 from rushlight.interop.onnx.builder import RULES, Body, Graph, Pending, Port, Step, matches, needed, read_by
 from rushlight.interop.onnx.errors import ExportError
+from rushlight.interop.onnx.longest import longest_lengths
 from rushlight.interop.onnx.shapes import is_empty
 
 _SMALL = 1024  # elements, up to which a known value is stored even where a short formula would make it
@@ -67,6 +68,8 @@ def translate(graph: Aligned, inputs: Sequence[str], outputs: Sequence[str], lab
     """`labels` names the sizes of the inputs that vary."""
     g = Graph(graph, [*inputs, *outputs])
     g.names.update(zip(graph.inputs, inputs))
+    for further, longest in zip(graph.inputs[len(inputs) :], longest_lengths(graph), strict=True):
+        g.names[further] = g.add("Range", g.integer(0), _translate(g, longest), g.integer(1))
     for value in graph.values:
         if value.op is PLACEHOLDER and value not in g.names:
             g.names[value] = g.unique("/step_input")

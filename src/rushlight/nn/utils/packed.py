@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -177,6 +178,10 @@ class PackedSequence(tuple[Any, ...]):
 
     def long(self) -> PackedSequence:
         return self.to(int64)
+
+
+# Set by a tracer whose shapes can follow the lengths. From the longest and the packed steps, it gives a size.
+assumed_longest: ContextVar[Callable[[Tensor, int], int] | None] = ContextVar("assumed_longest", default=None)
 
 
 def _positions(within: Tensor) -> Tensor:

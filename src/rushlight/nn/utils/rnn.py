@@ -15,6 +15,7 @@ from rushlight.nn.functional.checks import Lengths
 from rushlight.nn.utils.packed import (
     Held,
     PackedSequence,
+    assumed_longest,
     insist,
     invert_permutation,
     padded_with,
@@ -75,6 +76,8 @@ def _steps_to_keep(sequence: PackedSequence, total_length: int | None) -> int:
     longest, steps = sequence.sorted_lengths[0], len(sequence.sorted_rows)
     if not is_tracing():
         steps = int(longest)
+    elif total_length is None and (assume := assumed_longest.get()) is not None:
+        steps = assume(longest, steps)
     elif total_length is None:
         message = (
             f"The longest sequence has {{}} of {steps} steps, but inside a compiled function the shape that "
