@@ -4,7 +4,8 @@
     python benchmarks/faults.py development --only rate_far_too_low --verbose ...
 
 Each fault is planted once in each family of models that it fits. It counts as found if the finding that names it is
-ranked first or second. Thresholds are set on the suite "development" alone.
+ranked first or second. Thresholds are set on the development suites alone: after a change that "held-out"
+prompted, it needs new models and seeds.
 """
 
 import argparse

@@ -159,7 +159,7 @@ DEVELOPMENT = [
     Base("rnn", "ett", lambda: recurrent(nn.RNN, 7, 24, 2, "last")),
     Base("rnn", "vowels", lambda: recurrent(nn.GRU, 12, 32, 9, "mean", padded=True)),
 ]
-HELD_OUT = [
+SECOND_DEVELOPMENT = [
     Base("mlp", "cifar", lambda: mlp(768, 96, 10, activation=nn.GELU, dropout=0.5)),
     Base("mlp", "fashion", lambda: mlp(196, 80, 56, 40, 24, 10, activation=nn.LeakyReLU, norm=nn.LayerNorm)),
     Base("mlp", "fashion", lambda: residual_mlp(196, 40, 4, 10, zero=True)),
@@ -180,5 +180,29 @@ HELD_OUT = [
     Base("rnn", "ett", lambda: recurrent(nn.LSTM, 7, 28, 2, "last", num_layers=2)),
     Base("rnn", "vowels", lambda: recurrent(nn.RNN, 12, 28, 9, "last", padded=True, bidirectional=True)),
 ]
+HELD_OUT = [
+    Base("mlp", "cifar", lambda: mlp(768, 72, 36, 10, norm=nn.BatchNorm1d)),
+    Base("mlp", "fashion", lambda: mlp(196, 100, 50, 10, activation=nn.Tanh, dropout=0.4)),
+    Base("mlp", "wine", lambda: residual_mlp(11, 28, 3, 1, zero=True)),
+    Base("mlp", "housing", lambda: mlp(8, 44, 44, 22, 22, 1)),
+    Base("mlp", "penguins", lambda: mlp(5, 30, 3, activation=nn.ELU, norm=nn.LayerNorm)),
+    Base("mlp", "titanic", lambda: mlp(5, 18, 18, 18, 1, activation=nn.LeakyReLU)),
+    Base("cnn", "fashion", lambda: cnn(14, 1, 10, 14, 20, activation=nn.SiLU, hidden=28)),
+    Base("cnn", "cifar", lambda: cnn(16, 3, 10, 20, kernel=5, pool=nn.AvgPool2d, hidden=40, dropout=0.5)),
+    Base("cnn", "fashion", lambda: resnet(1, 10, 1)),
+    Base("cnn", "cifar", lambda: resnet(3, 14, 2, zero=True, groups=2)),
+    Base("cnn", "text", lambda: causal(20, 2, kernel=4)),
+    Base("cnn", "ett", lambda: temporal(7, 10, 12, 2, nn.Tanh)),
+    Base("rnn", "fashion", lambda: by_rows(*recurrent(nn.RNN, 14, 36, 10, "last", nonlinearity="relu"))),
+    Base("rnn", "fashion", lambda: by_rows(*recurrent(nn.LSTM, 14, 18, 10, "last", bidirectional=True, num_layers=2))),
+    Base("rnn", "sms", lambda: recurrent(nn.GRU, 10, 14, 2, "last", 2500, padded=True)),
+    Base("rnn", "text", lambda: recurrent(nn.RNN, 20, 56, 65, "each", 65)),
+    Base("rnn", "ett", lambda: nn.Sequential(OwnCell(7, 22), nn.Linear(22, 2))),
+    Base("rnn", "vowels", lambda: recurrent(nn.LSTM, 12, 26, 9, "mean", padded=True, bidirectional=True)),
+]
 # fmt: on
-SUITES = {"development": (DEVELOPMENT, 0), "held-out": (HELD_OUT, 1000)}  # the models, and the first seed
+SUITES = {  # the models, and the first seed
+    "development": (DEVELOPMENT, 0),
+    "development-2": (SECOND_DEVELOPMENT, 1000),
+    "held-out": (HELD_OUT, 2000),
+}

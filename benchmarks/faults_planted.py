@@ -323,7 +323,12 @@ def reshape_for_transpose(s):
     s.model[first] = Apply(lambda x: x.reshape(len(x), x.shape[2], x.shape[1]))
 
 
-@fault("batch_mixing", lambda s: s.layers(Reader) and not s.layers(Reader)[0].padded)
+def reads_outputs(s):
+    """Where the last state is read instead, a wrong batch_first is no silent fault: the shapes do not fit."""
+    return any(not each.padded and not (each.readout == "last" and each.rnn.bidirectional) for each in s.layers(Reader))
+
+
+@fault("batch_mixing", reads_outputs)
 def batch_first_forgotten(s):
     reader = s.layers(Reader)[0]
     reader.rnn.batch_first = False

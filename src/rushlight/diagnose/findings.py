@@ -95,6 +95,8 @@ _RESTATED_BY = {
 
 @dataclass(frozen=True)
 class Finding:
+    """One fault: its kind, its place, what shows it, and what to do about it."""
+
     kind: str  # a key of REMEDIES
     where: str  # a module's path, a parameter's name, or "train", "val", "loss", "optimizer" or "model"
     evidence: str
@@ -127,6 +129,8 @@ def few(names: Sequence[str], most: int = 3) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis(Measurement):
+    """What `check` found, the likeliest cause first, with the measurements that it made and the checks it skipped."""
+
     title: ClassVar[str] = "Findings"
 
     findings: tuple[Finding, ...]

@@ -181,6 +181,13 @@ def reshape_in_the_model():
     return checked(gru(lambda m, x: m.head(m.rnn(x.reshape(-1, 12, 5))[0][:, -1])), (x.transpose(0, 2, 1), y))
 
 
+@fault("scrambled_axes", "model")
+def reshape_after_an_embedding():
+    layers = {"table": nn.Embedding(11, 5), "conv": nn.Conv1d(5, 6, 3), "head": nn.Linear(60, 11)}
+    model = Net(lambda m, x: m.head(m.conv(m.table(x).reshape(-1, 5, 12)).relu().flatten(1)), **layers)
+    return checked(model, (text()[0], text()[1][:, -1]))
+
+
 @fault("scrambled_axes", "train")
 def reshape_in_the_data():
     x, y = images()

@@ -130,6 +130,12 @@ def named_inputs_and_two_outputs():
 
 
 @healthy
+def attention():
+    layers = {"into": nn.Linear(5, 8), "block": nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)}
+    return checked(Net(lambda m, x: m.head(m.block(m.into(x)).mean(1)), **layers, head=nn.Linear(8, CLASSES)), series())
+
+
+@healthy
 def functional_weights():
     first, last = nn.Parameter(rushlight.randn(10, 24) / 3), nn.Parameter(rushlight.randn(24, CLASSES) / 5)
     return checked(Net(lambda m, x: (x @ m.first).tanh() @ m.last, first=first, last=last), (X, Y))

@@ -52,7 +52,8 @@ def reshape_for_transpose(case: Case) -> Iterator[Finding]:
     for node in wiring.sources:
         if node.op is views.RESHAPE and node in wiring.varying and node not in wiring.graph.capture.origins:
             source = node.args[0]
-            while source.op in (views.RESHAPE, elementwise.IDENTITY):
+            # Any shape on the way may show it: the user may flatten first, and a layer may end in a reshape.
+            while source.op in (views.RESHAPE, elementwise.IDENTITY) and not _moves_an_axis(source.shape, node.shape):
                 source = source.args[0]
             if _moves_an_axis(source.shape, node.shape):
                 evidence = f"A reshape takes {source.shape} to {node.shape}, which deals each axis out over the others."

@@ -41,7 +41,7 @@ class _AnyReduction(Module):
         super().__init__()
         self.loss = loss
 
-    def forward(self, output: Any, target: Any) -> Any:
+    def __call__(self, output: Any, target: Any) -> Any:
         result = self.loss(output, target)
         return result.clone() if isinstance(result, Tensor) and not result.ndim else result
 

@@ -90,12 +90,9 @@ def sorted_labels(case: Case) -> Iterator[Finding]:
 
     within, overall = np.mean([variety(part) for part in parts if len(part) > 1]), variety(sample.targets.ravel())
     # The readings of a time series are alike in a batch too, but do not only rise.
-    means = np.diff([part.mean() for part in parts])
-    if (
-        within < 0.5 * overall
-        and overall > 0.1 * case.classifies
-        and (case.classifies or (means >= 0).all() or (means <= 0).all())
-    ):
+    steps = np.diff([part.mean() for part in parts])
+    suspect = overall > 0.1 if case.classifies else (steps >= 0).all() or (steps <= 0).all()
+    if suspect and within < 0.5 * overall:
         evidence = f"Within a batch the targets vary {within / overall:.0%} as much as they do in the whole split."
         yield finding("sorted_labels", "train", evidence)
 

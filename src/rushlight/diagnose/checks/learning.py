@@ -52,7 +52,7 @@ def weight_decay(case: Case) -> Iterator[Finding]:
         return
     free = rehearse(case, case.optimizer, lambda group: {"weight_decay": 0.0})
     gain, free_gain = case.gain(case.rehearsal.loss), case.gain(free.loss)
-    if decay >= 10 or (free_gain > 0.03 and gain < 0.7 * free_gain - 0.01):
+    if decay >= (10 if decoupled else 1) or (free_gain > 0.03 and gain < 0.7 * free_gain - 0.01):
         evidence = f"With a weight decay of {decay:g}, {_course(case)}. Without, they reach {_outcome(free)}."
         yield finding("excessive_weight_decay", "optimizer", evidence)
 
@@ -88,7 +88,7 @@ def _too_high(case: Case, own: float) -> list[Finding]:
             evidence = (
                 f"At the rate {own:g}, {_course(case)}{moved}. At {own * factor:.1g} they reach {lower.loss:.3g}."
             )
-            remedy = f"Lower the learning rate to about {own * factor:.1g}."
+            remedy = f"Lower the learning rate to {own * factor:.1g} or less. learning_rate_range() suggests one."
             return [finding("rate_too_high", "optimizer", evidence, remedy)]
         if stable and lower.movement < 1:
             break
@@ -109,7 +109,7 @@ def _too_low(case: Case, own: float) -> list[Finding]:
         faster = _at(case, trying)
         if (possible := case.gain(faster.loss) - begins) > max(4 * progress, 0.02 if given.movement > 1e-4 else 0):
             evidence = f"At the rate {own:g}, {_course(case)}. At {own * trying:.1g} they reach {faster.loss:.3g}."
-            remedy = f"Raise the learning rate, towards {own * trying:.1g}."
+            remedy = f"Try a learning rate near {own * trying:.1g}. learning_rate_range() suggests one."
             return [finding("rate_too_low", "optimizer", evidence, remedy)]
         if abs(possible) < 0.02:
             break
@@ -124,6 +124,8 @@ def learning(case: Case) -> Iterator[Finding]:
     elif case.wiring.graph.loops:  # recurrent models often start on a plateau that outlasts a rehearsal
         return
     elif case.plan.steps == MOST_STEPS and case.signal.explained > 0.25 and not case.learns(0.02):
+        if case.gain(case.reference.loss) < -0.05 and case.reference.loss < 0.9 * case.start:
+            return  # still on its way down from a high start
         evidence = (
             f"{_course(case)}, where a constant answer has {case.baseline:.3g}. Simple models explain "
             f"{case.signal.explained:.0%} of the target."

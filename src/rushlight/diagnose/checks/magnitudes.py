@@ -35,9 +35,9 @@ def input_scale(case: Case) -> Iterator[Finding]:
     if first is None or not first.inputs or not first.inputs[0].is_floating_point():
         return
     x = doubles(first.inputs[0])
-    if np.array_equal(x.ravel(), doubles(tensors_in(case.batch)[0]).ravel()) and case.train.augment is None:
+    if x.ndim == 2 and case.train.augment is None and np.array_equal(x, doubles(tensors_in(case.batch)[0])):
         with suppress(NotApplicable):  # the whole sample shows outliers that one batch may lack
-            x = np.nan_to_num(case.train.inputs[0]).reshape(-1, *x.shape[1:]) if x.ndim == 2 else x
+            x = np.nan_to_num(case.train.inputs[0].astype(np.float64), posinf=0, neginf=0)
     size, largest = root_mean_square(x), float(np.abs(x).max())
     features = np.sqrt(np.square(x).mean(tuple(range(x.ndim - 1)))) if x.ndim in (2, 3) else np.zeros(1)
     where = first.name or "model"
@@ -47,7 +47,7 @@ def input_scale(case: Case) -> Iterator[Finding]:
             evidence += f" Column {features.argmax()} has a typical size of {features.max():.3g}, and column "
             evidence += f"{features.argmin()} of {features.min():.3g}."
         yield finding("unscaled_inputs", where, evidence)
-    elif 0 < largest < 0.03 and not case.has_learnt:
+    elif 0 < largest < (0.1 if size < 0.006 else 0.03) and not case.has_learnt:
         yield finding("unscaled_inputs", where, f"No input of {where} exceeds {largest:.2g}. Were they scaled twice?")
     elif 0 < (spread := root_mean_square(x - x.mean(0))) < size / 100 and case.stalls:
         evidence = f"The inputs of {where} have a typical size of {size:.3g}, but differ by only {spread:.2g}."
