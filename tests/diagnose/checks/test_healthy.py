@@ -136,6 +136,11 @@ def attention():
 
 
 @healthy
+def columns_that_are_only_compared():
+    return checked(Net(lambda m, x: m.net(rushlight.cat([x[:, :1], (x[:, 1:] > 0).float()], 1)), net=mlp()), (X, Y))
+
+
+@healthy
 def functional_weights():
     first, last = nn.Parameter(rushlight.randn(10, 24) / 3), nn.Parameter(rushlight.randn(24, CLASSES) / 5)
     return checked(Net(lambda m, x: (x @ m.first).tanh() @ m.last, first=first, last=last), (X, Y))

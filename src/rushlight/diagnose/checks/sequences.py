@@ -10,6 +10,7 @@ from rushlight.core import Tensor, from_numpy, no_grad
 from rushlight.diagnose.checks import probes
 from rushlight.diagnose.checks.case import Case
 from rushlight.diagnose.checks.rehearsal import MOST_STEPS
+from rushlight.diagnose.data import tensors_in
 from rushlight.diagnose.findings import Finding, finding
 from rushlight.diagnose.lookahead import causality
 from rushlight.diagnose.padding import padding_invariance
@@ -127,6 +128,16 @@ def _influence(case: Case, x: np.ndarray) -> np.ndarray | None:
     return np.sqrt(np.square(doubles(gradient)).reshape(len(gradient), *x.shape[1:], -1).mean((0, -1)))
 
 
+def _used_without_gradient(case: Case, influence: np.ndarray) -> bool:
+    """A value that is compared or looked up, such as a category's code, has no gradient and is still read."""
+    first, *others = case.batch[:-1]
+    x = first.detach().numpy()
+    swapped = [np.where(cells, np.roll(x, 1, 0), x) for cells in (False, influence == 0, True)]
+    with untouched(case.model, training=False), no_grad():
+        plain, partly, wholly = (doubles(tensors_in(case.model(from_numpy(each), *others))[0]) for each in swapped)
+    return bool(np.abs(partly - plain).mean() > 0.01 * np.abs(wholly - plain).mean())
+
+
 def reach(case: Case) -> Iterator[Finding]:
     """Inputs without influence are a fault only if they hold what the model fails to learn."""
     (x, *others), targets = case.train.inputs, case.train.targets
@@ -134,6 +145,8 @@ def reach(case: Case) -> Iterator[Finding]:
         return
     reached, cut_off = influence > FAINT * influence.max(), np.mean(influence == 0) >= 0.5
     if reached.mean() > (0.5 if cut_off else 0.22) or not case.signal.found:
+        return
+    if _used_without_gradient(case, influence):
         return
     whole = case.signal.explained
     part = probes.signal_within(*probes.table([x * reached, *others], targets)).explained
