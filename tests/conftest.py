@@ -1,5 +1,6 @@
 """What every test starts from: a kernel cache of this run's own, one PyTorch thread, and fixed seeds."""
 
+import gc
 import os
 import random
 import shutil
@@ -20,6 +21,7 @@ def pytest_configure(config):
         os.environ["RUSHLIGHT_CACHE"] = folder = tempfile.mkdtemp(prefix="rushlight-kernels-")
         config.add_cleanup(partial(shutil.rmtree, folder, ignore_errors=True))
     torch.set_num_threads(1)
+    gc.set_threshold(20_000)  # each full collection walks all that PyTorch and the other rivals have imported
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a job in the background with it ignored
 
 
