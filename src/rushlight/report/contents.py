@@ -98,9 +98,11 @@ class Report:
 
     @property
     def measurements(self) -> dict[str, Measurement]:
+        """Each result on the page, by name."""
         return {name: entry.measurement for name, entry in self.entries.items()}
 
     def html(self) -> str:
+        """The page, which needs no other file."""
         from rushlight.report.page import page_of  # it loads Matplotlib
 
         return page_of(self)

@@ -31,10 +31,11 @@ class Callback:
         """After the last epoch, once any best weights are back in the model."""
 
     def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint keeps of the callback: anything that `rushlight.save` takes."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
+        """Take that back, when a run resumes."""
 
 
 class TimeLimit(Callback):
