@@ -21,7 +21,7 @@ from rushlight.graph.products import CONTRACT, Labels
 
 LEAST_ROWS, LEAST_FAR_ROWS = 24, 128
 LEAST_DEPTH = 128
-LEAST_RUN = 16  # of a loop's rows, which lie together at each step
+LEAST_RUN = 16  # of a loop's rows, where those lie together at each step
 UNUSUAL_CYCLES = 10_000  # lanes along the batch need kernels for each batch size, which a small gain does not repay
 STALL_SHARE = 0.15  # of its time, that a product loses to an operand with an awkward stride
 LONG_STRIDE = 1024  # bytes; a panel whose rows are a multiple of this apart uses few sets of the caches
@@ -125,7 +125,8 @@ def _along(problem: _Problem, vector: int, panel: int | None) -> _Choice:
         own, other = (0, 1) if label in labels[0] else (1, 0)
         if label not in labels[2]:
             depth = prod(sizes[each] for each in labels[own] if each not in labels[2] and each != label)
-            return Split(label, max(-(-LEAST_DEPTH // depth), LEAST_RUN * (label in first)))
+            interleaved = label in first and given[own][labels[own].index(label)] < max(given[own])
+            return Split(label, max(-(-LEAST_DEPTH // depth), LEAST_RUN * interleaved))
         if label in labels[other]:  # a batch of products, which share nothing
             return Split(label)
         # The rows of a chunk share one trip of the other operand to the cache.
