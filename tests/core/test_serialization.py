@@ -15,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rushlight as rl
-from rushlight.core.serialization import UnreadableFile, write_atomically
+from rushlight.core.files import write_atomically
+from rushlight.core.serialization import UnreadableFile
 
 
 def saved(value):

@@ -6,10 +6,17 @@ import numpy as np
 
 from rushlight.data.idx import write_idx
 from rushlight.tasks import learning
+from rushlight.tasks.image import ImageTask
+from rushlight.tasks.options import Options
+from rushlight.tasks.training import prepared
 from rushlight.train import Callback, fit
 
 LABELS = 1, 4, 9
 HEIGHT, WIDTH = 9, 7
+
+
+def splits_of(data, **options):
+    return prepared(ImageTask, str(data), Options(**options))[1]
 
 
 def banded(count, seed=0, shape=(HEIGHT, WIDTH)):

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import os
-import shutil
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,6 +14,7 @@ import numpy as np
 
 from rushlight.core.context import forbid_tracing
 from rushlight.core.devices import Device, check_device
+from rushlight.core.files import write_atomically
 from rushlight.core.functions.creation import from_numpy
 from rushlight.core.tensor import Size, Tensor
 from rushlight.graph.dtypes import DType, named
@@ -42,36 +41,6 @@ _CONVERSION = (
 
 class UnreadableFile(RuntimeError, ValueError):
     """A file is damaged, or in a format that `load` does not read."""
-
-
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    """Give `path` this content, durably. After a crash or a full disk it holds the old content or all of the new."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must not be replaced by a file
-        Path(path).write_bytes(content)
-        return
-    target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            with contextlib.suppress(OSError):
-                shutil.copymode(target, temporary)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except OSError as error:
-        error.filename = os.fspath(path)  # the name of the temporary file would mean nothing to the user
-        del error.filename2
-        raise
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
-    with contextlib.suppress(OSError):  # Windows and some file systems cannot open or sync a folder
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 class _Encoder:

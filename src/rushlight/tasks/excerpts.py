@@ -10,7 +10,7 @@ from rushlight.core.serialization import save
 from rushlight.diagnose.duplication import Duplicates, duplicates
 from rushlight.diagnose.rows import objects
 from rushlight.tasks.as_rows import as_rows, independent, place_of
-from rushlight.tasks.examples import COLUMNS, Column, Examples, Spans
+from rushlight.tasks.examples import Column, Examples, Spans
 from rushlight.tasks.folder import EXCERPTS_FILE, RunFolder
 from rushlight.tasks.language import whole_text
 from rushlight.tasks.messages import TaskError
@@ -86,15 +86,9 @@ def _copies(task: Task, train: Examples, validation: Examples) -> Duplicates:
 
 
 def save_excerpts(task: Task, splits: dict[str, Examples], folder: RunFolder) -> None:
-    stored = {}
-    for name in splits.keys() - {"test"}:
-        sample = _excerpt(task, splits[name])
-        stored[name] = {
-            "about": sample.about,
-            **{column: packed(getattr(sample, column), folder) for column in COLUMNS},
-        }
+    stored = {name: packed(_excerpt(task, splits[name]), folder) for name in sorted(splits.keys() - {"test"})}
     copies = asdict(_copies(task, splits["train"], splits["validation"])) if "validation" in splits else None
-    save({**dict(sorted(stored.items())), "copies": copies}, folder.path / EXCERPTS_FILE)
+    save({**stored, "copies": copies}, folder.path / EXCERPTS_FILE)
 
 
 def load_excerpts(folder: RunFolder) -> Excerpts:
@@ -105,8 +99,7 @@ def load_excerpts(folder: RunFolder) -> Excerpts:
         stored = folder.arrays(EXCERPTS_FILE)
 
         def split(name: str) -> Examples:
-            columns = {column: unpacked(stored[name][column], folder) for column in COLUMNS}
-            return Examples(source=f"the {name} sample in {file}", about=stored[name]["about"], **columns)
+            return unpacked(stored[name], f"the {name} sample in {file}", folder)
 
         copies = stored["copies"] and Duplicates(**stored["copies"])
         return Excerpts(split("train"), split("validation") if "validation" in stored else None, copies)

@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from rushlight.core.serialization import write_atomically
+from rushlight.core.files import write_atomically
 from rushlight.tasks.folder import LOOKS_FILE
 from rushlight.tasks.messages import say
 from rushlight.train import rank

@@ -1,9 +1,10 @@
-"""The test split, copied into the run so that it can be scored wherever it or its data are moved."""
+"""Examples in a run's files. The test split is kept so that it can be scored wherever the run or its data are moved."""
 
 from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,15 +37,15 @@ def _load_parts(folder: RunFolder, names: list[str], shape: list[int], dtype: st
     return store.stored(key, tuple(shape), np.dtype(dtype), lambda: (folder.arrays(name)["values"] for name in files))
 
 
-def packed(column: Any, folder: RunFolder) -> Any:
+def _packed(column: Any, folder: RunFolder) -> Any:
     if isinstance(column, dict):
-        return {name: packed(each, folder) for name, each in column.items()}
+        return {name: _packed(each, folder) for name, each in column.items()}
     if isinstance(column, Spans):
         rows, starts = used_rows(column)
         if isinstance(values := column.values, np.memmap):
             parts = "parts", _save_parts(values, rows, folder), [len(rows), *values.shape[1:]], values.dtype.str
             return "spans", parts, starts, column.lengths
-        return "spans", packed(values[rows], folder), starts, column.lengths
+        return "spans", _packed(values[rows], folder), starts, column.lengths
     if column is None or column.dtype.kind in "biuf":
         return column
     # Text goes in an array, for safetensors limits the size of its header.
@@ -52,23 +53,31 @@ def packed(column: Any, folder: RunFolder) -> Any:
     return "text", np.frombuffer(json.dumps(texts).encode(), np.uint8), str(column.dtype)
 
 
-def unpacked(column: Any, folder: RunFolder) -> Any:
+def _unpacked(column: Any, folder: RunFolder) -> Any:
     if isinstance(column, dict):
-        return {name: unpacked(each, folder) for name, each in column.items()}
+        return {name: _unpacked(each, folder) for name, each in column.items()}
     if not isinstance(column, tuple):
         return column
     if column[0] == "spans":
-        return Spans(unpacked(column[1], folder), *column[2:])
+        return Spans(_unpacked(column[1], folder), *column[2:])
     if column[0] == "parts":
         return _load_parts(folder, *column[1:])
     return np.array(json.loads(column[1].tobytes()), column[2])
 
 
+def packed(examples: Examples, folder: RunFolder, columns: Sequence[str] = COLUMNS) -> dict[str, Any]:
+    """What `save` can write."""
+    return {"about": examples.about, **{name: _packed(getattr(examples, name), folder) for name in columns}}
+
+
+def unpacked(stored: dict[str, Any], source: str, folder: RunFolder, columns: Sequence[str] = COLUMNS) -> Examples:
+    return Examples(source=source, about=stored["about"], **{name: _unpacked(stored[name], folder) for name in columns})
+
+
 def save_test_split(examples: Examples, folder: RunFolder) -> None:
     for part in folder.test_parts():  # of a process that was killed here
         part.unlink()
-    columns = {name: packed(getattr(examples, name), folder) for name in _KEPT}
-    save({"about": examples.about, **columns}, folder.path / TEST_FILE)
+    save(packed(examples, folder, _KEPT), folder.path / TEST_FILE)
 
 
 def load_test_split(folder: RunFolder) -> Examples:
@@ -76,6 +85,4 @@ def load_test_split(folder: RunFolder) -> Examples:
     if not file.exists():
         raise TaskError(f"{file} is missing, so the run has no test split. Give the data to score.")
     with folder.blamed(TEST_FILE):
-        stored = folder.arrays(TEST_FILE)
-        columns = {name: unpacked(stored[name], folder) for name in _KEPT}
-        return Examples(source=str(file), about=stored["about"], **columns)
+        return unpacked(folder.arrays(TEST_FILE), str(file), folder, _KEPT)

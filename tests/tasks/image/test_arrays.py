@@ -9,27 +9,17 @@ from rushlight.data.errors import DataError
 from rushlight.data.idx import write_idx
 from rushlight.data.images import store
 from rushlight.tasks import train
-from rushlight.tasks.image import ImageTask, scaling
-from rushlight.tasks.options import Options
-from rushlight.tasks.training import prepared
+from rushlight.tasks.image import scaling
 from rushlight.train.sources import source_of
-from tests.tasks.images import HEIGHT, LABELS, WIDTH, banded, write_folder, write_split
+from tests.tasks.images import HEIGHT, LABELS, WIDTH, banded, splits_of, write_folder, write_split
 
 QUICK = {"model": "mlp", "epochs": 2, "progress": False}
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_folder(tmp_path_factory.mktemp("data"))
-
-
-@pytest.fixture(scope="module")
 def trained(data, tmp_path_factory):
-    return train(data, tmp_path_factory.mktemp("trained"), epochs=8, progress=False)
-
-
-def splits_of(data, **options):
-    return prepared(ImageTask, str(data), Options(**options))[1]
+    """Not the shared run, for scoring counts a look in its folder."""
+    return train(data, tmp_path_factory.mktemp("scored") / "run", epochs=8, progress=False)
 
 
 def weights(run):

@@ -7,11 +7,8 @@ from PIL import Image
 import rushlight
 from rushlight.data.errors import DataError
 from rushlight.tasks import train
-from rushlight.tasks.image import ImageTask
 from rushlight.tasks.image.reading import common_form
-from rushlight.tasks.options import Options
-from rushlight.tasks.training import prepared
-from tests.tasks.images import banded, write_split
+from tests.tasks.images import banded, splits_of, write_split
 
 NAMES = {1: "007", 4: "Middle band", 9: "低"}
 QUICK = {"model": "mlp", "epochs": 3, "progress": False}
@@ -48,10 +45,6 @@ def write_pictures(root, count, savers=(plain,), seed=0):
         (root / NAMES[label]).mkdir(parents=True, exist_ok=True)
         savers[number % len(savers)](image, root / NAMES[label] / f"p{number % 10}_{number:03}")
     return root
-
-
-def splits_of(data, **options):
-    return prepared(ImageTask, str(data), Options(**options))[1]
 
 
 @pytest.fixture(scope="module")

@@ -199,7 +199,7 @@ def positions(size: int, axis: int = 0, rank: int = 1) -> Node:
     return POSITION.make(shape_of([size if each == axis else 1 for each in range(rank)]), int64)
 
 
-def _scalar(value: Operand) -> Number:
+def read_number(value: Operand) -> Number:
     return value.item() if isinstance(value, Tensor) else plain_number(value)
 
 
@@ -213,7 +213,7 @@ def arange(
     requires_grad: bool = False,
 ) -> Tensor:
     """start, start + step, ... short of end. With one argument, from 0 to that."""
-    first, last, stride = map(_scalar, (0, start, step) if end is None else (start, end, step))
+    first, last, stride = map(read_number, (0, start, step) if end is None else (start, end, step))
     if not (stride and math.isfinite(last - first) and (last - first) * stride >= 0):
         raise RuntimeError(f"arange() cannot go from {first} to {last} in steps of {stride}.")
     whole = isinstance(first + last + stride, int)
@@ -236,7 +236,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced values, with both ends exact."""
-    first, last = _scalar(start), _scalar(end)
+    first, last = read_number(start), read_number(end)
     index = elementwise.cast(positions(steps), float64)
     gaps = max(index.shape[0] - 1, 1)
     values = index * number((last - first) / gaps, float64) + number(first, float64)

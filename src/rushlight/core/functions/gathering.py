@@ -12,13 +12,13 @@ from rushlight.core.functions.arguments import axis_of, check_same_type, expect_
 from rushlight.core.functions.comparison import check_mask
 from rushlight.core.functions.inplace import spread
 from rushlight.core.functions.promotion import Operand
-from rushlight.core.functions.shapes import atleast_1d, broadcast_tensors
+from rushlight.core.functions.shapes import atleast_1d, broadcast_tensors, in_shape
 from rushlight.core.tensor import Tensor, from_value, record, taped, wrap
 from rushlight.graph.dtypes import int32, int64
 from rushlight.graph.elementwise import CHECK, LESS_EQUAL, WHERE, Failure, cast
 from rushlight.graph.indexing import GATHER, SCATTER, SCATTER_ADD
 from rushlight.graph.node import Node, Op, Shape, ShapeError, broadcast, checked_shape, constant
-from rushlight.graph.views import OVERWRITE, RESHAPE, SLICE, Region, reshape
+from rushlight.graph.views import OVERWRITE, SLICE, Region, reshape
 
 
 @lru_cache(maxsize=1024)
@@ -62,15 +62,11 @@ def _reach(input: Tensor, dim: int, index: Tensor, name: str) -> tuple[Tensor, i
     return _cropped(x, resized(shape, axis, size)), axis, reshape(checked_index(index, axis, size), shape)
 
 
-def _shaped(x: Tensor, shape: Shape) -> Tensor:
-    return x if x._shape == shape else record(RESHAPE, (x,), shape)
-
-
 @operation
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """result[i][j] = input[index[i][j]][j] for dim 0, and likewise for the others."""
     part, axis, positions = _reach(input, dim, index, "gather")
-    return _shaped(record(GATHER, (part, positions), axis), index._shape)
+    return in_shape(record(GATHER, (part, positions), axis), index._shape)
 
 
 def _scattered(op: Op, input: Tensor, dim: int, index: Tensor, src: Operand) -> Tensor:
@@ -86,7 +82,7 @@ def _scattered(op: Op, input: Tensor, dim: int, index: Tensor, src: Operand) -> 
     result, whole = record(op, (part, positions, values), axis), atleast_1d(input)
     if result._shape != whole._shape:
         result = record(OVERWRITE, (whole, result), _corner(result._shape))
-    return _shaped(result, input._shape)
+    return in_shape(result, input._shape)
 
 
 @operation
@@ -130,7 +126,7 @@ def _put_along(op: Op, name: str, input: Tensor, dim: int, index: Tensor, source
         check_same_type(input, source, name)
         if (source._shape or (1,)) != shape:
             raise ShapeError(f"{name}() needs a source of shape {shape}, not {source._shape}.")
-    return _shaped(record(op, (x, positions, spread(source, x, shape)), axis), input._shape)
+    return in_shape(record(op, (x, positions, spread(source, x, shape)), axis), input._shape)
 
 
 @operation

@@ -10,7 +10,7 @@ import numpy as np
 
 from rushlight.core.data import from_array, number
 from rushlight.core.functions.arguments import check_floating, expect_tensor, integers
-from rushlight.core.functions.creation import zeros, zeros_like
+from rushlight.core.functions.creation import read_number, zeros, zeros_like
 from rushlight.core.functions.inplace import copy_, spread
 from rushlight.core.functions.promotion import Operand, plain_number, result_type
 from rushlight.core.functions.sorting import searchsorted
@@ -19,7 +19,7 @@ from rushlight.core.tensor import Tensor, wrap
 from rushlight.core.trace import random_key, require
 from rushlight.graph.dtypes import DType, bool_, float64, int64
 from rushlight.graph.elementwise import AND, COS, FMOD, LOG, LOG1P, NOT, SQRT, WHERE, XOR, cast
-from rushlight.graph.node import POSITION, Node, Number, Shape, ShapeError, broadcast
+from rushlight.graph.node import POSITION, Node, Shape, ShapeError, broadcast
 from rushlight.graph.random import RANDOM
 from rushlight.graph.views import SUM, reshape
 
@@ -192,14 +192,10 @@ def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Ge
     return copy_(input, _scaled(_gaussian(input._shape, input.dtype, generator), mean, std))
 
 
-def _number(value: Operand) -> Number:
-    return value.item() if isinstance(value, Tensor) else plain_number(value)
-
-
 def uniform_(input: Tensor, a: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with draws from [a, to)."""
     check_floating(input, "uniform_")
-    low, high, dtype = _number(a), _number(to), input.dtype
+    low, high, dtype = read_number(a), read_number(to), input.dtype
     if not 0 <= high - low <= float(np.finfo(dtype.numpy).max):
         raise RuntimeError(f"uniform_() needs finite bounds with the lower one first, but got {low} and {high}.")
     start = number(low, dtype)

@@ -87,6 +87,11 @@ def _completed(source: Shape, sizes: Shape) -> Shape:
     return shape
 
 
+def in_shape(x: Tensor, shape: Shape) -> Tensor:
+    """For a value that nothing will write to, and so is spared the cost of a view."""
+    return x if x._shape == shape else record(RESHAPE, (x,), shape)
+
+
 def reshaped(input: Tensor, shape: Shape) -> Tensor:
     """`reshape`, for a shape that is known to fit."""
     if input._view is None or reshaped_strides(input._shape, input._strides(), shape) is not None:

@@ -7,6 +7,7 @@ from math import prod
 
 from rushlight.backends.cpu.memory import check_fits
 from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.functions.shapes import in_shape
 from rushlight.core.functions.spatial.padding import pad
 from rushlight.core.functions.spatial.sizes import (
     Margins,
@@ -21,7 +22,6 @@ from rushlight.core.tensor import Tensor, record
 from rushlight.graph.elementwise import ADD
 from rushlight.graph.node import Shape, ShapeError, checked_shape
 from rushlight.graph.products import CONVOLVE, CONVOLVE_TO_INPUT, Geometry
-from rushlight.graph.views import RESHAPE
 
 
 def margins_for(padding: str | Sizes, space: Shape, reach: Shape, stride: Shape) -> Margins:
@@ -116,17 +116,13 @@ def _check_types(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
             )
 
 
-def _reshaped(x: Tensor, shape: Shape) -> Tensor:
-    return x if x._shape == shape else record(RESHAPE, (x,), shape)
-
-
 def _finish(y: Tensor, bias: Tensor | None, rank: int) -> Tensor:
     shape = y._shape
     if bias is not None:
         if bias._shape != shape[1:2]:
             raise ShapeError(f"convolution expects a bias of shape {shape[1:2]} but got shape {bias._shape}.")
-        y = record(ADD, (y, _reshaped(bias, bias._shape + (1,) * (len(shape) - 2))))
-    return _reshaped(y, shape[-rank:])
+        y = record(ADD, (y, in_shape(bias, bias._shape + (1,) * (len(shape) - 2))))
+    return in_shape(y, shape[-rank:])
 
 
 def convolve(
@@ -141,7 +137,7 @@ def convolve(
 ) -> Tensor:
     _check_types(x, weight, bias)
     geometry = _geometry(axes, x._shape, weight._shape, hashable(stride), hashable(padding), hashable(dilation), groups)
-    return _finish(record(CONVOLVE, (_reshaped(x, geometry.input), weight), geometry), bias, len(x._shape))
+    return _finish(record(CONVOLVE, (in_shape(x, geometry.input), weight), geometry), bias, len(x._shape))
 
 
 def convolve_transposed(
@@ -158,7 +154,7 @@ def convolve_transposed(
     _check_types(x, weight, bias)
     settings = map(hashable, (stride, padding, output_padding, dilation, groups))
     geometry, zeros = _transposed_geometry(axes, x._shape, weight._shape, *settings)
-    y = record(CONVOLVE_TO_INPUT, (weight, _reshaped(x, geometry.output)), geometry)
+    y = record(CONVOLVE_TO_INPUT, (weight, in_shape(x, geometry.output)), geometry)
     return _finish(pad(y, zeros) if any(zeros) else y, bias, len(x._shape))
 
 
