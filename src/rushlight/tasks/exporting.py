@@ -13,7 +13,7 @@ import numpy as np
 
 from rushlight import nn
 from rushlight.core import Tensor, allclose, full, trees, zeros, zeros_like
-from rushlight.core.serialization import write_atomically
+from rushlight.core.files import write_atomically
 from rushlight.data.tables import label_key
 from rushlight.data.tokens import RESERVED, UNKNOWN, Vocabulary
 from rushlight.graph.dtypes import float64, int64
@@ -47,6 +47,8 @@ def export_run(task: Task, model: nn.Module, path: Path) -> list[Path]:
         library()
         if task.name == "seq2seq":
             return _seq2seq(task, model, path)
+        if task.name not in _EXPORTERS:
+            raise TaskError(f"The task {task.name} has no exporter. Give the run's model to rushlight.onnx.export.")
         body, notes = _EXPORTERS[task.name](task, model)
         write_atomically(path, serialised(body, task.name, _metadata(task, notes)))
     except (ExportError, ModuleNotFoundError) as error:

@@ -18,15 +18,6 @@ from rushlight.tasks.registry import TASKS, task_named
 from rushlight.tasks.series.files import ARRAY_SUFFIXES, is_archive
 from rushlight.tasks.table.columns import CATEGORY, DATE, FREE_TEXT, IDENTIFIER, NUMBER, role_of
 
-_PURPOSES = {
-    "image": "one class for each image",
-    "table": "one class or number for each row, from its other columns",
-    "text": "one class or number for the text in each row",
-    "series": "one class for each sequence, or each window of readings",
-    "forecast": "the next readings in time",
-    "language": "to continue a text",
-    "seq2seq": "to write the text in one column from that in another",
-}
 _PROSE_WORDS = 6  # the mean length from which free text is writing, not names or addresses
 _MOST_LABELS = 100
 _HANDFUL = 10
@@ -41,7 +32,7 @@ def inferred(data: str, options: Options) -> str:
     if len(readings) == 1:
         return readings[0]
     doubt = "can be read in several ways" if readings else "holds nothing that shows its task"
-    choices = "; ".join(f"--task {name} ({_PURPOSES[name]})" for name in readings or TASKS)
+    choices = "; ".join(f"--task {name} ({TASKS[name].purpose})" for name in readings or TASKS)
     raise TaskError(f"{data} {doubt}. Choose from {choices}.")
 
 

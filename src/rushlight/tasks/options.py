@@ -11,6 +11,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from rushlight.tasks.messages import TaskError
+from rushlight.tasks.registry import TASKS
 
 
 class Kind(NamedTuple):
@@ -74,7 +75,7 @@ def checked(name: str, kind: Kind, value: Any) -> Any:
 class Options:
     """None means not given. A column is always text here: a name, or a position from 1 such as "3"."""
 
-    task: str | None = _option(NAME, DATA, "image, table, text, series, forecast, language or seq2seq.")
+    task: str | None = _option(NAME, DATA, f"One of {', '.join(TASKS)}.")
     target: str | None = _option(COLUMN, DATA, "The column to predict.")
     source: str | None = _option(COLUMN, DATA, "The column of text to read.")
     as_: str | None = _option(one_of("classes", "number"), DATA, "What the target is.")
