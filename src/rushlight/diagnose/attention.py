@@ -34,6 +34,8 @@ class AttentionMap:
 
 @dataclass(frozen=True, eq=False)
 class AttentionMaps(Measurement):
+    """One map for each softmax that weights values."""
+
     title = "Attention"
 
     maps: tuple[AttentionMap, ...]

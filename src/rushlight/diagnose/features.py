@@ -52,6 +52,8 @@ def _draw_tiles(axes: Axes, tiles: np.ndarray, columns: int) -> tuple[int, int]:
 
 @dataclass(frozen=True, eq=False)
 class Filters(Measurement):
+    """The kernels of one convolution."""
+
     title = "Filters"
 
     layer: str

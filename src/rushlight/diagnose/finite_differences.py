@@ -45,6 +45,8 @@ class Slope:
 
 @dataclass(frozen=True)
 class GradientCheck(Measurement):
+    """Each parameter's derivative along one direction, beside central differences."""
+
     parameters: tuple[Slope, ...]
     tolerance: float
     precision: str  # "float32" for a model that cannot run in "float64"

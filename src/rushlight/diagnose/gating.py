@@ -54,6 +54,8 @@ class DirectPath:
 
 @dataclass(frozen=True, eq=False)
 class Gates(Measurement):
+    """The statistics of each gate, and how much of the state's gradient the forget gates carry."""
+
     title = "Gates"
     figure_size = (6.4, 6.0)
 

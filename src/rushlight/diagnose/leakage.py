@@ -27,6 +27,8 @@ ROUNDING = 1e-5  # of a tensor's largest value
 
 @dataclass(frozen=True)
 class BatchLeakage(Measurement):
+    """Whether an example's output depends on the rest of its batch, and where that begins."""
+
     leaks: bool
     layer: str | None  # the module whose own code first mixes examples; "" for the model
     before: str | None  # if that code lies between layers, the one that it leads to

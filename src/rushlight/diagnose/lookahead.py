@@ -27,6 +27,8 @@ ROUNDINGS = 64
 
 @dataclass(frozen=True)
 class Causality(Measurement):
+    """Whether an output reads later inputs, and the first layer that does."""
+
     title = "Causality"
 
     causal: bool

@@ -46,6 +46,8 @@ def _unregistered(run: LayerRun, known: set[int]) -> Iterator[Missing]:
 
 @dataclass(frozen=True)
 class MissingGradients(Measurement):
+    """The parameters that would not learn, each with the reason."""
+
     missing: tuple[Missing, ...]
     frozen: tuple[str, ...]  # those that require no gradient, which is taken to be meant
     total: int  # tensors that require one

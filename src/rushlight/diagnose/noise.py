@@ -36,6 +36,8 @@ class ParameterNoise:
 
 @dataclass(frozen=True)
 class GradientNoise(Measurement):
+    """The gradient's signal and noise, and the batch size at which they are equal."""
+
     scale: float  # noise / signal, in examples; infinite where the batches show no common direction
     standard_error: float
     signal: float  # ‖G‖², the squared norm of the true gradient. The estimate is unbiased, so it can be negative

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class NonFinite(Measurement):
+    """Whether a NaN or infinity arose, and the operation, layer and line where it began."""
+
     found: bool
     batches: int  # how many were tried; a flaw is in the last
     stage: str | None = None  # "input", "parameter", "buffer", "forward" or "backward"

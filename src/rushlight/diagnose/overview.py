@@ -65,6 +65,8 @@ class LayerSummary:
 
 @dataclass(frozen=True)
 class Summary(Measurement):
+    """A model's parameters and arithmetic, in all and for each module call."""
+
     layers: tuple[LayerSummary, ...]  # in the order that they started, so the model is first
     parameters: int
     trainable: int

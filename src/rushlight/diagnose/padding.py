@@ -32,6 +32,8 @@ Run = Callable[[], list[np.ndarray]]
 
 @dataclass(frozen=True)
 class PaddingInvariance(Measurement):
+    """Whether padding changes a sequence's output, and the first layer in which it does."""
+
     title = "Padding invariance"
 
     invariant: bool

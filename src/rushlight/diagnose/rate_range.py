@@ -28,6 +28,8 @@ MARGIN = 10  # the loss is lowest just before training breaks down, so a usable 
 
 @dataclass(frozen=True)
 class LearningRateRange(Measurement):
+    """The loss against the learning rate, with a rate to try and the one at which training diverges."""
+
     rates: tuple[float, ...]  # of the parameter group with the highest
     losses: tuple[float, ...]  # of one fixed batch, after the step at each rate
     smoothed: tuple[float, ...]

@@ -83,6 +83,8 @@ def receptive_field(model: Model, example: Any, layer: str | None = None) -> Rec
 
 @dataclass(frozen=True, eq=False)
 class EffectiveField(Measurement):
+    """How one unit's gradient spreads over the input, beside the span that it could reach."""
+
     title = "Effective receptive field"
 
     layer: str

@@ -80,6 +80,8 @@ def _layer_scale(call: LayerCall, examples: int) -> LayerScale | None:
 
 @dataclass(frozen=True)
 class LayerScales(Measurement):
+    """The size of each layer's output and gradient, and of each parameter's."""
+
     layers: tuple[LayerScale, ...]
     parameters: tuple[ParameterScale, ...]
 

@@ -37,6 +37,8 @@ class LayerError:
 
 @dataclass(frozen=True)
 class Equivariance(Measurement):
+    """Each layer's error in following a shift of the input, and the first that fails to."""
+
     title = "Equivariance error"
 
     shift: tuple[int, ...]

@@ -37,6 +37,8 @@ class Update:
 
 @dataclass(frozen=True)
 class UpdateRatios(Measurement):
+    """How far a step moves each parameter, relative to its size."""
+
     parameters: tuple[Update, ...]
     losses: tuple[float, ...]  # before each step; they end at the first that is not finite
 
@@ -102,6 +104,8 @@ def update_ratios(
 
 @dataclass(frozen=True)
 class ClippingRate(Measurement):
+    """The gradient's norm at each step, and the share of steps that clipping shortened."""
+
     max_norm: float
     norms: tuple[float, ...]  # of the whole gradient at each step, before clipping
     share: float  # of the steps whose norm was not within the limit

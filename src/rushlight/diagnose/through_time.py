@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class GradientByLag(Measurement):
+    """For each recurrent layer, the gradient's size at each lag and its factor for one step."""
+
     title = "Gradient by lag"
 
     layers: tuple[str, ...]

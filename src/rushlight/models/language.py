@@ -39,6 +39,7 @@ class LanguageModel(Reader):
             self.embedding.weight = self.fc.weight  # an embedding's own start is far too large for logits
 
     def forward(self, tokens: Tensor, state: Any = None, lengths: Lengths | None = None) -> tuple[Tensor, Any]:
+        """Continue from the `state` that an earlier call returned, or start afresh."""
         outputs, state, lengths = self.read(tokens, lengths, state)
         return cleared(self.fc(self.dropout(outputs)), lengths), state
 
