@@ -22,6 +22,10 @@ MODULES = {
     "report": "report.md",
     "models": "models.md",
     "data": "data.md",
+    "data.tables": "tables.md#the-reader-in-python",
+    "data.images": "images.md#from-python",
+    "data.tokens": "text.md#tokens",
+    "data.errors": "command-line.md#from-python",
     "onnx": "onnx.md",
     "interop.sklearn": "interop.md#scikit-learn",
     "utils.tensorboard": "interop.md#tensorboard",
@@ -39,6 +43,13 @@ MODULES = {
     "optim.lr_scheduler": "optimizers.md#schedules",
     "amp": "from-pytorch.md#not-there",
     "testing": "tensors.md",
+}
+# The readers export more, for the tasks' sake.
+ONLY = {
+    "data.tables": ["Column", "Table", "TableError", "read_table"],
+    "data.images": ["ImageError", "read_picture"],
+    "data.tokens": ["Tokeniser", "Vocabulary", "choose_tokens"],
+    "data.errors": ["DataError"],
 }
 # Classes whose documented methods and properties are listed too.
 OPENED = {"Callback", "History", "Run", "TrainedRun", "Measurement", "Report", "LanguageModel", "Seq2Seq"}
@@ -60,8 +71,10 @@ def full_name(module):
 
 def public(module):
     """The module's functions and classes, each with all the names that it has there."""
-    module = import_module(full_name(module))
-    if hasattr(module, "__all__"):
+    only, module = ONLY.get(module), import_module(full_name(module))
+    if only:
+        names = only
+    elif hasattr(module, "__all__"):
         names = module.__all__
     elif module is rushlight:
         names = [*vars(module), *module._ON_FIRST_USE]

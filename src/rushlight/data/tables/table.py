@@ -15,6 +15,8 @@ from rushlight.data.tables.spelling import listed, name_key
 
 @dataclass(eq=False)
 class Table:
+    """A file's columns, with the line of each row and `notes` on what was guessed or skipped."""
+
     path: Path
     source: Source
     has_header: bool
