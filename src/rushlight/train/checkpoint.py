@@ -6,7 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rushlight.core.serialization import load, save, write_atomically
+from rushlight.core.files import write_atomically
+from rushlight.core.serialization import load, save
 from rushlight.data.arguments import whole_number
 from rushlight.train.history import Record, json_lines
 

@@ -12,7 +12,7 @@ from tests.operations.records import DRAWS, OPERATIONS
 # They read their argument's values, as a compiled function may not either.
 READING = """
     where linalg.inv linalg.solve from_numpy repeat_interleave masked_scatter masked_select nonzero Tensor.__getitem__
-    sort argsort median unique_consecutive kthvalue unique mode histc quantile bincount searchsorted bucketize isin
+    sort argsort median unique_consecutive kthvalue unique mode histc quantile bincount isin
 """
 
 

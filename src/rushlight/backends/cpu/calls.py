@@ -156,7 +156,7 @@ def calls_for(kernel: Kernel, task: Task, plan: Plan, machine: Machine, checks: 
             for at, access in enumerate(accesses)
             if axis is not None and (task.loop is not None or access.buffer.bytes > machine.l2_bytes)
         ]
-        pace = product.pace(kernel.form[0], *layout) if isinstance(spec, product.ProductSpec) else (0, 0)
+        pace = kernel.form[0].pace(*layout) if isinstance(spec, product.ProductSpec) else (0, 0)
         weights = None
         if pace[0] and axis is not None and _is_far(accesses[1].buffer, task, plan, machine):
             weights = stream(1)

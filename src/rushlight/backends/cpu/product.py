@@ -55,7 +55,11 @@ class Product(NamedTuple):
     limited: tuple[int, ...] | None = None
 
     def bind(self, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[ProductSpec, list[int]]:
-        return _bind(self, space, strides, machine)
+        return _bind(self, space, strides, machine)[:2]
+
+    def pace(self, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[int, int]:
+        """How many tiles a call computes, and the steps in each."""
+        return _bind(self, space, strides, machine)[2]
 
 
 def _axes(form: Product, space: Shape, strides: tuple[Strides, ...]) -> list[Axis]:
@@ -66,7 +70,9 @@ def _axes(form: Product, space: Shape, strides: tuple[Strides, ...]) -> list[Axi
 
 
 @lru_cache(maxsize=4096)
-def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[ProductSpec, list[int]]:
+def _bind(
+    form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine
+) -> tuple[ProductSpec, list[int], tuple[int, int]]:
     axes, lanes = _axes(form, space, strides), machine.vector_bytes // form.dtype.itemsize
     tile = best_tile(tuple(axes), lanes, machine, form.any_rows)
     others = list(axes)
@@ -98,13 +104,12 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
         summed.insert(0, UNIT)
     ranged = next((at for at, axis in enumerate(summed) if axis.strides[RANGES] == RANGED), None)
     summed = [axis._replace(strides=(*axis.strides[:RANGES], max(axis.strides[RANGES], 0))) for axis in summed]
-    panel_bytes = (
-        prod(axis.extent for axis in summed) * tile.columns * machine.vector_bytes // (lanes if tile.dot else 1)
-    )
-    blocks = -(-panel_bytes // (machine.l2_bytes // 4))
-    block = -(-summed[0].extent // blocks)
-    if tile.dot and len(summed) == 1:
-        block = summed[0].extent
+    steps = -(-prod(axis.extent for axis in summed) // (lanes if tile.dot else 1))
+    wanted = -(-steps * tile.columns * machine.vector_bytes // (machine.l2_bytes // 4))
+    block = summed[0].extent if tile.dot and len(summed) == 1 else -(-summed[0].extent // wanted)
+    blocks = -(-summed[0].extent // block)
+    across = -(-tile.column.extent // (tile.columns * (1 if tile.dot else lanes)))
+    tiles = prod(axis.extent for axis in outer + inner) * across * -(-tile.row.extent // tile.rows) * blocks
     whole, rest = divmod(tile.vector.extent, lanes * (1 if tile.dot else tile.columns))
     uneven = tile.row.extent % tile.rows or (tile.row.extent >= MANY_ROWS and not form.any_rows)
     passed, short = [block], short_rows(tile.rows)
@@ -128,19 +133,7 @@ def _bind(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Ma
         tile.dot and bool(whole),
         ranged,
     )
-    return spec, passed
-
-
-@lru_cache(maxsize=4096)
-def pace(form: Product, space: Shape, strides: tuple[Strides, ...], machine: Machine) -> tuple[int, int]:
-    """How many tiles a call computes, and the steps in each."""
-    axes, lanes = _axes(form, space, strides), machine.vector_bytes // form.dtype.itemsize
-    tile = best_tile(tuple(axes), lanes, machine, form.any_rows)
-    cells = prod(axis.extent for axis in axes if axis.strides[OUT]) // tile.row.extent // tile.column.extent
-    across = -(-tile.column.extent // (tile.columns * (1 if tile.dot else lanes)))
-    steps = -(-prod(axis.extent for axis in axes if not axis.strides[OUT]) // (lanes if tile.dot else 1))
-    blocks = 1 if tile.dot else -(-steps * tile.columns * machine.vector_bytes // (machine.l2_bytes // 4))
-    return cells * across * -(-tile.row.extent // tile.rows) * blocks, min(-(-steps // blocks), 2**30)
+    return spec, passed, (tiles, min(-(-steps // blocks), 2**30))
 
 
 class _Generator:

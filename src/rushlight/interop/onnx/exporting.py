@@ -16,7 +16,7 @@ from rushlight import nn
 from rushlight.core import Tensor, as_tensor, trees, zeros
 from rushlight.core.capture import Capture, ModuleCall, capture
 from rushlight.core.context import forbid_tracing
-from rushlight.core.serialization import write_atomically
+from rushlight.core.files import write_atomically
 from rushlight.core.signature import is_module
 from rushlight.interop.onnx.aligned import Aligned
 from rushlight.interop.onnx.axes import Axis, Shapes, Tracer, base_size, labels_of

@@ -9,7 +9,7 @@ from typing import Any
 
 from rushlight import nn
 from rushlight.core import Tensor, full, ones
-from rushlight.core.serialization import write_atomically
+from rushlight.core.files import write_atomically
 from rushlight.graph.dtypes import int64
 from rushlight.interop.onnx.exporting import checked_metadata, graph_of
 from rushlight.interop.onnx.writing import library, serialised
