@@ -176,8 +176,7 @@ def diagnose(
     with reported():
         if out is not None and out.suffix.lower() not in (".html", ".htm"):  # so that a slip replaces no data
             raise tasks.TaskError(f"--out must name an .html file, not {out}.")
-        opened = tasks.load_run(run, trust_code=trust_code)
-        report = diagnose_run(opened, data, seconds=seconds, progress=not quiet, **reading)
+        report = diagnose_run(run, data, seconds=seconds, progress=not quiet, trust_code=trust_code, **reading)
         page = report.save(out)
     if json:
         show_json({**report.to_dict(), "page": str(page)})

@@ -91,7 +91,8 @@ def reported(interrupted: str = "Interrupted.") -> Iterator[None]:
     except (DataError, CheckpointError, MPIError) as error:
         _fail(f"Error: {error}")
     except NonFiniteError as error:
-        _fail(f"Error: {error} Start again with a lower --lr, and --overwrite.")
+        advice = "Start again with a lower --lr, and --overwrite."
+        _fail(" ".join([f"Error: {error}", *getattr(error, "__notes__", ()), advice]))
     except MemoryError as error:
         _fail(f"Error: {str(error) or 'Out of memory.'} Use a smaller --batch-size or less data.")
     except BrokenPipeError:

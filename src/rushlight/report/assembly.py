@@ -1,4 +1,4 @@
-"""From a finished run to its report. Nothing here reads the test split."""
+"""From a run to its report. Nothing here reads the test split."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from rushlight.diagnose.untouched import untouched
 from rushlight.report.contents import Gathering, Report
 from rushlight.report.measuring import measure_model
 from rushlight.report.mistakes import mistakes
-from rushlight.report.verdict import check_run, judged
-from rushlight.tasks import TrainedRun, load_run
+from rushlight.report.stopped import StoppedRun, opened
+from rushlight.report.verdict import check_run, judged, validation_scores
+from rushlight.tasks import TrainedRun
 from rushlight.tasks.as_rows import as_rows, independent
 from rushlight.tasks.excerpts import Excerpts, load_excerpts
 from rushlight.tasks.folder import EXCERPTS_FILE, Location
@@ -27,8 +28,8 @@ DEFAULT_SECONDS = 45.0
 
 def _curves(run: TrainedRun, found: Gathering) -> None:
     file = run.path / HISTORY_FILE
-    if not file.is_file():
-        found.skipped["learning_curves"] = f"The run has no {HISTORY_FILE}."
+    if not file.is_file() or not file.stat().st_size:
+        found.skipped["learning_curves"] = f"The run has no epoch in {HISTORY_FILE}."
         return
     with run.folder.blamed(HISTORY_FILE):
         history = [json.loads(line) for line in file.read_bytes().splitlines()]
@@ -48,7 +49,7 @@ def _answers(run: TrainedRun, excerpts: Excerpts, found: Gathering) -> None:
 def _data(run: TrainedRun, excerpts: Excerpts, found: Gathering) -> None:
     train, *held = (as_rows(run.task, independent(run.task, each)) for each in excerpts.splits.values())
     if excerpts.copies is not None:
-        found.add("data", "duplicates", excerpts.copies, "Validation against training, measured when the run finished.")
+        found.add("data", "duplicates", excerpts.copies, "Validation against training, on the whole splits.")
     if isinstance(run.task, Supervised):
         found.measure("data", diagnose.target_leaks, train)
     if held:
@@ -61,18 +62,20 @@ def diagnose_run(
     *,
     seconds: float = DEFAULT_SECONDS,
     progress: bool = False,
+    trust_code: bool = False,
     **reading: Any,
 ) -> Report:
-    """Measure a finished run on the sample of its training and validation splits that it keeps.
+    """Measure a run on the sample of its training and validation splits that it keeps.
 
     Args:
-        run: A run, or its folder. One with a model of your own must be opened with `load_run(path, trust_code=True)`.
+        run: A run, or its folder. An unfinished one is measured at its last checkpoint, or else as it began.
         data: New data, as `predict` takes them, whose drift from the training data is measured too.
         seconds: No measurement starts after this time. Those left out are listed in the report.
+        trust_code: As in `load_run`, for the folder of a run with a model of your own.
         reading: Options for the file `data`, such as `encoding`.
     """
     found = Gathering(monotonic() + positive_number("seconds", seconds))
-    run = run if isinstance(run, TrainedRun) else load_run(run)
+    run = run if isinstance(run, TrainedRun) else opened(run, trust_code=trust_code)
     if data is not None:
         drift = run.drift(data, progress=progress, **reading)
         found.add("data", "drift", drift, "The new data against training.", "Drift of the new data")
@@ -83,10 +86,13 @@ def diagnose_run(
             found.skipped["all_that_needs_examples"] = f"The run has no {EXCERPTS_FILE}."
         else:
             excerpts = load_excerpts(run.folder)
-            _answers(run, excerpts, found)
             _data(run, excerpts, found)
-            of_check = check_run(run, excerpts, found)
-            measure_model(run, excerpts, found)
+            if isinstance(run, StoppedRun) and run.step is None:
+                found.skipped["all_that_needs_the_model"] = "The run does not keep the --weights that it began with."
+            else:
+                _answers(run, excerpts, found)
+                of_check = check_run(run, excerpts, found)
+                measure_model(run, excerpts, found)
     verdict, findings = judged(run, found, of_check)
-    facts, scores = described(run.task, run.description, run.network), run.description["result"]["validation"] or {}
+    facts, scores = described(run.task, run.description, run.network), validation_scores(run)
     return Report(run.path, run.task.name, verdict, findings, facts, scores, found.entries, found.skipped)

@@ -8,13 +8,13 @@ from typing import Any
 
 from rushlight import diagnose, nn
 from rushlight.core import cat
-from rushlight.core.generator import Generator, drawing_from
 from rushlight.diagnose.checking import from_a_fresh_state
 from rushlight.diagnose.data import Batch, batches
 from rushlight.diagnose.layers import run_layers
 from rushlight.diagnose.untouched import untouched
 from rushlight.optim import Optimizer
 from rushlight.report.contents import Gathering
+from rushlight.report.stopped import fresh_network
 from rushlight.tasks import TrainedRun
 from rushlight.tasks.excerpts import Excerpts
 from rushlight.tasks.learning import optimizer_for
@@ -30,14 +30,6 @@ _LAGS = 24
 _MOST_RECURRENT_WEIGHTS = 1_200_000
 _TOO_LARGE = "For a model of this size it takes too long. Call it from Python."
 _FRESH = "On a new model with the run's seed and optimizer."
-
-
-def fresh_network(run: TrainedRun) -> nn.Module | None:
-    """As it was before training. None if that was from a file, which the run does not keep."""
-    if run.task.options.weights is not None:
-        return None
-    with drawing_from(Generator().manual_seed(run.recipe.seed)):
-        return built(run.task, run.description["architecture"], run.own)
 
 
 def _rows(batch: Batch, count: int) -> Batch:

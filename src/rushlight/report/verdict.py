@@ -7,7 +7,7 @@ from typing import Any
 
 from rushlight.diagnose.findings import Diagnosis, Finding, finding, ranked
 from rushlight.report.contents import Gathering, score_name, score_text
-from rushlight.report.measuring import fresh_network
+from rushlight.report.stopped import StoppedRun, fresh_network
 from rushlight.tasks import TrainedRun
 from rushlight.tasks.checking import checked
 from rushlight.tasks.excerpts import Excerpts
@@ -25,12 +25,18 @@ _OF_A_START = {
 }
 _IN_ORDER_OF_TIME = "forecast", "language"  # their validation split is later, and so differs by design
 _MANY_COPIES, _MOSTLY_DISTINCT, _LARGE_SHIFT = 0.05, 0.4, 0.3
+_FAILURE_REMEDY = "Correct any finding above. If there is none, lower --lr, or keep that operation inside its domain."
 _DRIFT_REMEDY = "Check that the new data were measured and written as before. If so, train again on some like them."
+
+
+def validation_scores(run: TrainedRun) -> dict[str, Any]:
+    """Those from the end of training."""
+    return (run.description["result"] or {}).get("validation") or {}
 
 
 def _against_baseline(run: TrainedRun) -> tuple[bool, str] | None:
     """Whether the run beats a trivial answer in validation, and the comparison in words."""
-    scores, name = run.description["result"]["validation"] or {}, run.description["result"]["headline"]
+    scores, name = validation_scores(run), run.task.headline
     if (value := scores.get(name)) is None or (baseline := scores.get(f"baseline_{name}")) is None:
         return None
     ours, trivial = score_text(name, value), score_text(name, baseline)
@@ -65,14 +71,14 @@ def _of_curves(run: TrainedRun, curves: Any, comparison: tuple[bool, str] | None
 def check_run(run: TrainedRun, excerpts: Excerpts, found: Gathering) -> dict[str, list[Finding]]:
     """`check` on the trained weights. If the run has not learnt, on its first weights too, where the cause may lie."""
     comparison, curves = _against_baseline(run), found.entries.get("loss")
-    learnt = (
-        comparison[0]
-        if comparison
-        else getattr(curves and curves.measurement, "trend", "") not in ("flat", "diverging")
-    )
+    trend = getattr(curves and curves.measurement, "trend", None)
+    learnt = comparison[0] if comparison else trend not in ("flat", "diverging")
+    if isinstance(run, StoppedRun) and (run.failure or trend in (None, "too short")):
+        learnt = False
+    untrained = isinstance(run, StoppedRun) and not run.step
     first = None if learnt else fresh_network(run)
     findings = {}
-    for name, network in {"first_weights": first, "trained_weights": run.network}.items():
+    for name, network in {"first_weights": first, "trained_weights": None if untrained else run.network}.items():
 
         def work(network: Any = network) -> Diagnosis:
             return checked(run.task, network, excerpts.splits, run.description["architecture"], run.recipe)
@@ -90,6 +96,9 @@ def judged(run: TrainedRun, found: Gathering, of_check: dict[str, list[Finding]]
     measured: dict[str, Any] = {name: entry.measurement for name, entry in found.entries.items()}
     comparison = _against_baseline(run)
     own = [*_of_data(run, measured), *_of_curves(run, measured.get("loss"), comparison)]
+    if isinstance(run, StoppedRun) and run.failure:
+        evidence = run.failure.partition(" The weights, optimizer state")[0]
+        own.append(finding("non_finite", "training", evidence, _FAILURE_REMEDY))
     at_first = of_check.get("first_weights", [])
     findings = ranked([*own, *at_first, *of_check.get("trained_weights", [])])
     # What was wrong from the start comes before what training then did, such as killing units.
@@ -101,11 +110,13 @@ def judged(run: TrainedRun, found: Gathering, of_check: dict[str, list[Finding]]
     if findings:
         kinds = [each.kind.replace("_", " ") for each in findings]
         verdict = f"{len(kinds)} finding{'s' * (len(kinds) > 1)}: {', '.join(kinds)}."
-    elif "trained_weights" not in of_check:
+    elif not of_check:
         verdict = "The model could not be checked."
     else:
         verdict = "No fault found."
     sentences = [verdict, *([comparison[1]] if comparison else [])]
+    if isinstance(run, StoppedRun):
+        sentences.append(run.state())
     if drift and not drift.shifted:
         sentences.append("The new data show no drift.")
     return " ".join(sentences), findings

@@ -9,10 +9,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rushlight.core.serialization import UnreadableFile, load, save, write_atomically
+from rushlight.core.files import write_atomically
+from rushlight.core.serialization import UnreadableFile, load, save
 from rushlight.data.errors import DataError
 from rushlight.tasks.messages import TaskError
 from rushlight.train.checkpoint import CHECKPOINT_FILE, HISTORY_FILE
+from rushlight.train.non_finite import NonFiniteError
 
 FORMAT = "rushlight-run"
 VERSION = 1
@@ -23,6 +25,7 @@ TEST_PART = "test-{}.safetensors"
 EXCERPTS_FILE = "excerpts.safetensors"
 CODE_FILE = "model.py"
 REPORT_FILE = "report.html"
+FAILURE_FILE = "failure.txt"
 LOOKS_FILE = "looks.json"
 TENSORBOARD_FOLDER = "tensorboard"
 LOCK_FILE = ".lock"
@@ -123,7 +126,13 @@ class RunFolder:
                 for part in (*self.test_parts(), *self.path.glob(f"{TENSORBOARD_FOLDER}/events.out.tfevents.*")):
                     part.unlink()
                 self._describe(description)
-            yield
+            (self.path / FAILURE_FILE).unlink(missing_ok=True)
+            try:
+                yield
+            except NonFiniteError as error:  # which a diagnosis may not be able to bring about again
+                write_atomically(self.path / FAILURE_FILE, str(error).encode(errors="backslashreplace"))
+                error.add_note(f"`rushlight diagnose {self.path}` looks for the cause.")
+                raise
 
     def holds_weights(self, name: str) -> bool:
         """Whether `name` is this run or its weights."""

@@ -16,7 +16,7 @@ from rushlight import nn
 from rushlight.core import no_grad
 from rushlight.core.generator import Generator, drawing_from
 from rushlight.data.errors import DataError
-from rushlight.tasks.folder import CODE_FILE, DESCRIPTION_FILE, WEIGHTS_FILE, Location, RunFolder
+from rushlight.tasks.folder import CODE_FILE, DESCRIPTION_FILE, WEIGHTS_FILE, Description, Location, RunFolder
 from rushlight.tasks.identity import digest
 from rushlight.tasks.looks import record_look
 from rushlight.tasks.messages import TaskError, say, speaking
@@ -55,7 +55,7 @@ class TrainedRun:
         """`own` is the code that the user named, which then runs in place of the folder's copy."""
         self.folder = folder
         self.path = folder.path
-        self.description = description = folder.finished()
+        self.description = description = self._description()
         if (name := str(description.get("task"))) not in TASKS:
             raise TaskError(f"{folder.file} is for the task {name!r}, which this Rushlight lacks. Upgrade Rushlight.")
         kind = task_named(name)
@@ -64,10 +64,16 @@ class TrainedRun:
             self._options = {key: value for key, value in description["options"].items() if key not in READING_OPTIONS}
             self.task = kind(description["preparation"], Options.of(self._options))
             self.recipe = kind.recipe_type(**description["recipe"])
-            self.network = network = built(self.task, description["architecture"], self.own)
-            self.model = self.task.model(network).eval()
-        with folder.blamed(WEIGHTS_FILE):
-            network.load_state_dict(folder.arrays(WEIGHTS_FILE))
+            self.network = built(self.task, description["architecture"], self.own)
+            self.model = self.task.model(self.network).eval()
+        self._load_weights()
+
+    def _description(self) -> Description:
+        return self.folder.finished()
+
+    def _load_weights(self) -> None:
+        with self.folder.blamed(WEIGHTS_FILE):
+            self.network.load_state_dict(self.folder.arrays(WEIGHTS_FILE))
 
     @property
     def classes(self) -> np.ndarray | None:

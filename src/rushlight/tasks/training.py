@@ -10,14 +10,15 @@ from typing import Any
 
 from rushlight import nn
 from rushlight.core import no_grad
+from rushlight.core.files import write_atomically
 from rushlight.core.generator import Generator, drawing_from
-from rushlight.core.serialization import write_atomically
 from rushlight.data.errors import DataError, existing
 from rushlight.tasks import choices
 from rushlight.tasks.examples import Examples
 from rushlight.tasks.folder import (
     CODE_FILE,
     DESCRIPTION_FILE,
+    EXCERPTS_FILE,
     WEIGHTS_FILE,
     Description,
     Location,
@@ -117,19 +118,25 @@ def _train(data: str, folder: RunFolder, options: Options, resume: bool, overwri
                 from rushlight.tasks.checking import say_findings  # predicting can do without the diagnostics
 
                 ranks.by_leader(lambda: say_findings(task, network, splits["train"], recipe))
+            ranks.by_leader(lambda: _keep_excerpts(task, splits, folder))
             result = learn(task, network, splits, description["architecture"], recipe, folder.path)
 
             def finish() -> None:
-                from rushlight.tasks.excerpts import save_excerpts  # predicting can do without the diagnostics
-
                 result["validation"] = _validated(task, network, splits.get("validation"), recipe)
                 result["headline"] = task.headline
                 save_test_split(splits["test"], folder)
-                save_excerpts(task, splits, folder)
                 folder.finish({**description, "result": result}, network.state_dict())
 
             ranks.by_leader(finish)
             return _opened(folder, own, ranks)
+
+
+def _keep_excerpts(task: Task, splits: dict[str, Examples], folder: RunFolder) -> None:
+    """Before training, so that a run that never finishes can be diagnosed."""
+    from rushlight.tasks.excerpts import save_excerpts  # predicting can do without the diagnostics
+
+    if not (folder.path / EXCERPTS_FILE).exists():
+        save_excerpts(task, splits, folder)
 
 
 def _opened(folder: RunFolder, own: OwnModel | None, ranks: Ranks) -> TrainedRun:

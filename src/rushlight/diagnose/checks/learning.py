@@ -81,7 +81,7 @@ def _too_high(case: Case, own: float) -> list[Finding]:
     if given.movement > 10 and gain < 0.05:  # so far for nothing: a lower rate need only do no worse
         margin = -0.02
     moved = f", and move the weights by {given.movement:.2g} times their size" * (1 < given.movement < math.inf)
-    for factor in 1 / 30, 1e-3, 1e-5:
+    for factor in 1 / 30, 1e-3, 1e-5, *([1e-3 / own] if own > 100 else []):
         lower = _at(case, factor)
         stable = (better := case.gain(lower.loss)) > min(begins, 0) - 0.02
         if stable and better > gain + margin and lower.movement < 5:
