@@ -16,6 +16,9 @@ def biased(layer, bias, count):
     [
         (F.relu, -50, 0.25, 0),
         (F.relu_, -50, 0.25, 0),
+        (lambda x: x.clamp(min=0), -50, 0.25, 0),
+        (lambda x: rushlight.maximum(rushlight.zeros_like(x), x), -50, 0.25, 0),
+        (lambda x: rushlight.where(x > 0, x, 0), -50, 0.25, 0),
         (F.gelu, -50, 0.25, 0),
         (F.silu, -50, 0.25, 0),
         (F.leaky_relu, -50, 0, 0),
@@ -98,3 +101,9 @@ def test_identical_units():
         parameter.data[[2, 5]] = parameter.data[7]
     health = diagnose.unit_health(model, x)
     assert [each.identical for each in (*health.activations, *health.layers)] == [0.25, 0.25, 0]
+
+
+def test_a_mask_is_no_activation_and_a_last_clamp_is_final():
+    model = Net(lambda self, x: self.layer(x).masked_fill(x > 0, 0).clamp(min=0), layer=nn.Linear(4, 4))
+    (activation,) = diagnose.unit_health(model, rushlight.randn(64, 4)).activations
+    assert (activation.function, activation.final) == ("relu", True)

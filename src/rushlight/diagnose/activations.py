@@ -13,7 +13,7 @@ from rushlight.core.tape import Bundle, Primitive, Step
 from rushlight.core.tensor import Tensor, wrap
 from rushlight.graph import views
 from rushlight.graph.dtypes import bool_
-from rushlight.graph.elementwise import RELU, SIGMOID, TANH
+from rushlight.graph.elementwise import MAXIMUM, RELU, SIGMOID, TANH, WHERE
 from rushlight.graph.indexing import GATHER
 from rushlight.graph.node import Node, constant
 from rushlight.graph.products import CONTRACT, Convolve
@@ -76,10 +76,23 @@ def _in_scan(step: ScanStep) -> Iterator[Site]:
         yield Site(node.op.name, wrap(stacked[node]), None, wrap(last) if last.dtype is bool_ else None)
 
 
+def _spelt_out(step: Primitive) -> list[Site]:
+    """A choice between a value and zero that came out as a ReLU: `clamp(min=0)`, `maximum` or `where`."""
+    learning = [arg for arg, edge in zip(step.args, step.edges) if edge is not None]
+    fixed = [arg for arg, edge in zip(step.args[-2:], step.edges[-2:]) if edge is None]
+    if len(learning) != 1 or len(fixed) != 1 or wrap(fixed[0])._array().any():
+        return []
+    given, output = wrap(learning[0])._array(), wrap(learning[0].apply(step.op, [*step.args], step.attrs))
+    rectifies = (given < 0).any() and np.array_equal(output._array(), np.maximum(given, 0))
+    return [Site("relu", output)] if rectifies else []
+
+
 def sites_in(step: Step) -> list[Site]:
     """The activations that one step of the tape applied. Their values may still be pending."""
     if isinstance(step, Primitive) and step.op in PRIMITIVES and step.result is not None:
         return [Site(step.op.name, wrap(step.result))]
+    if isinstance(step, Primitive) and step.op in (WHERE, MAXIMUM) and step.args:
+        return _spelt_out(step)
     if isinstance(step, CallStep) and step.args is not None:
         return list(_in_call(step))
     return list(_in_scan(step)) if isinstance(step, ScanStep) and step.args is not None else []

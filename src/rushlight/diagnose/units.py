@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from rushlight.core.recurrence import ScanStep
+from rushlight.core.tape import Primitive
 from rushlight.diagnose.activations import STEEPEST, Site, sites_in, upstream
 from rushlight.diagnose.data import inputs_of
 from rushlight.diagnose.drawing import by_name, note
@@ -96,6 +97,7 @@ def _pooled(sites: Sequence[Site], axis: int) -> tuple[int, int, float, float, f
 def _activations(run: LayerRun) -> list[Activation]:
     call_at = call_finder(run.calls)
     outputs = {output._read() for output in run.calls[-1].outputs}
+    last_steps = {output._tape() for output in run.calls[-1].outputs}
     groups: dict[Any, tuple[str, bool, int, list[Site]]] = {}
     for step in steps_behind(output for call in run.calls for output in call.outputs):
         if (call := call_at(step.serial)) is None:
@@ -104,6 +106,8 @@ def _activations(run: LayerRun) -> list[Activation]:
         for position, site in enumerate(sites_in(step)):
             if (rank := site.output.dim()) < 2:
                 continue
+            if step in last_steps and isinstance(step, Primitive):
+                outputs.add(site.output._read())  # a ReLU that is spelt out has been computed anew
             axis, way = (2 if rank > 4 else rank - 1, (step,)) if recurrent else upstream(step, rank)
             key = call.name, position, way, rank, axis, site.output._shape[axis]
             groups.setdefault(key, (call.name or call.kind, recurrent, axis, []))[-1].append(site)
@@ -126,6 +130,8 @@ def _twins(call: LayerCall) -> Twins | None:
 
 @dataclass(frozen=True)
 class UnitHealth(Measurement):
+    """The dead and saturated units of each activation, and the identical units of each layer."""
+
     activations: tuple[Activation, ...]
     layers: tuple[Twins, ...]  # those with a matrix or kernel
 
