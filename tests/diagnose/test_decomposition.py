@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -102,7 +103,10 @@ def test_a_sweep_trades_variance_for_bias():
     found = bias_variance_sweep(Ridge, [0, 0.25, 7, 50], LINE, at(twice, 1), truth=twice, repeats=50, setting="λ")
     variances, biases = ([getattr(each, name).value for each in found.results] for name in ("variance", "bias_squared"))
     assert variances == sorted(variances, reverse=True) and biases[1:] == sorted(biases[1:])
-    assert found.best in (0, 0.25)
+    assert found.best in (0, 0.25) and found.tied == [0, 0.25]
+    assert found.headline().startswith("No value of λ is clearly best: 0, 0.25 are within one standard error")
+    clear = replace(found, values=found.values[1:], results=found.results[1:])
+    assert clear.tied == [0.25] and clear.headline().endswith("where λ is 0.25.")
     assert found.plot().axes[0].get_xlabel() == "λ"
 
 

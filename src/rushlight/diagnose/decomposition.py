@@ -102,11 +102,22 @@ class BiasVarianceSweep(Measurement):
 
     @property
     def best(self) -> Any:
-        """The value with the least error."""
+        """The value with the least error, which may owe its lead to chance: see `tied`."""
         return self.values[int(np.argmin([result.error.value for result in self.results]))]
+
+    @property
+    def tied(self) -> list[Any]:
+        """The values whose error is within one standard error of the least, with `best` among them."""
+        least, spread = min(result.error for result in self.results)
+        return [value for value, result in zip(self.values, self.results) if result.error.value <= least + spread]
 
     def headline(self) -> str:
         least = min(result.error for result in self.results)
+        if len(self.tied) > 1:
+            return (
+                f"No value of {self.setting} is clearly best: {', '.join(map(cell, self.tied))} are within one "
+                f"standard error of the least squared error, {least}."
+            )
         return f"The squared error is least, {least}, where {self.setting} is {cell(self.best)}."
 
     def table(self) -> Table:
