@@ -67,3 +67,8 @@ def test_a_batch_on_another_axis():
     assert not diagnose.batch_leakage(layer, x, batch_dim=1).leaks
     with pytest.raises(ValueError, match="at least 2 examples"):
         diagnose.batch_leakage(layer, x[:, :1], batch_dim=1)
+
+
+def test_as_many_classes_as_examples_is_no_leak_when_steps_and_examples_share_an_axis():
+    model = nn.Sequential(nn.Linear(3, 8), nn.Flatten(0, 1))
+    assert not diagnose.batch_leakage(model, rushlight.randn(8, 5, 3)).leaks

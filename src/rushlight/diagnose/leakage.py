@@ -93,7 +93,10 @@ class _Response(NamedTuple):
 
     def strays(self, group: np.ndarray) -> np.ndarray | None:
         """Each example's response to the other group, along the axis of the batch's size where that is least."""
-        axes = [axis for axis, size in enumerate(self.moves[0].shape) if size == len(group)]
+        shape = self.moves[0].shape
+        if shape[0] > len(group) and not shape[0] % len(group) and not np.logical_and(*self.along(0)).any():
+            return None  # examples and steps share the first axis, and another has the batch's size by chance
+        axes = [axis for axis, size in enumerate(shape) if size == len(group)]
         return min((np.where(group, *self.along(axis)[::-1]) for axis in axes), key=np.max, default=None)
 
     def is_mixed(self, group: np.ndarray) -> bool:
