@@ -80,6 +80,7 @@ ON_A_RUN: list[Rule] = [
     magnitudes.unit_faults,
     magnitudes.exploding,
     magnitudes.vanishing,
+    parameters.frozen_layers,
     parameters.lasting_symmetry,
     parameters.blocked_gradient,
     examples.no_signal,

@@ -34,6 +34,7 @@ CAUSES = {
     "reads_ahead": "Pad convolutions on the left only, mask attention, and run recurrent layers forwards only.",
     "unregistered_parameters": "Create layers in __init__, and hold them in nn.ModuleList or nn.ParameterList.",
     "no_gradient": "Use them in forward, with no detach(), no_grad, argmax or NumPy on the way. Or else freeze them.",
+    "frozen_layer": "Call requires_grad_(True) on them, or load trained weights before freezing.",
     "missing_from_optimizer": "Build the optimizer after the last change to the model, or freeze them.",
     "identical_units": "Draw the initial weights at random. Only biases and a branch's last layer may start at zero.",
     "batch_mixing": "Check batch_first, the axis of each softmax and mean, and any reshape that moves the batch axis.",

@@ -130,7 +130,9 @@ def source_of(
                 f"{role} must be tensors or arrays such as (x, y), a Dataset or a loader, not {type(data)}."
             )
         if isinstance(data, tuple) and not all(isinstance(batch, tuple | list | Mapping) for batch in data):
-            raise TypeError(f"Every field of {role} must be a tensor or array, not {[type(f).__name__ for f in data]}.")
+            nested = " Several inputs go side by side, as in (x, lengths, y)." * isinstance(data[0], tuple)
+            kinds = [type(field).__name__ for field in data]
+            raise TypeError(f"Every field of {role} must be a tensor or array, not {kinds}.{nested}")
         if isinstance(data, tuple) and data and isinstance(data[-1], list) and all(map(np.isscalar, data[-1])):
             raise TypeError(f"{role} holds Python lists. Convert each with rushlight.tensor() or numpy.array().")
         if batch_size is not None or shuffle:

@@ -92,6 +92,26 @@ def loader(data, size=64, shuffle=False):
     return rushlight.data.DataLoader(rushlight.data.TensorDataset(*map(rushlight.tensor, data)), size, shuffle)
 
 
+def time_first(x, y, size=32):
+    """Batches of (time, example, ...), from a loader."""
+
+    def collate(rows):
+        inputs, targets = zip(*rows)
+        return rushlight.stack(inputs, 1), rushlight.stack(targets, min(targets[0].ndim, 1))
+
+    data = rushlight.data.TensorDataset(rushlight.tensor(x), rushlight.tensor(y))
+    return rushlight.data.DataLoader(data, size, True, collate_fn=collate)
+
+
+def time_first_gru(step=-1):
+    return gru(lambda m, x: m.head(m.rnn(x)[0][step]), batch_first=False)
+
+
+def frozen(model, layer):
+    model[layer].requires_grad_(False)
+    return model
+
+
 def trained(model, data, epochs=10):
     rushlight.fit(
         model, F.cross_entropy, data, None, optim.Adam(model.parameters(), 0.01), epochs=epochs, progress=False

@@ -12,6 +12,7 @@ from tests.diagnose.checks.setups import (
     by_token,
     checked,
     cnn,
+    frozen,
     gru,
     images,
     kinds,
@@ -23,6 +24,8 @@ from tests.diagnose.checks.setups import (
     series,
     table,
     text,
+    time_first,
+    time_first_gru,
     trained,
 )
 
@@ -221,6 +224,41 @@ def loss_on_padding():
     x, y = (each + 1 for each in text())
     kept = np.arange(12) < np.random.default_rng(0).integers(4, 13, (len(x), 1))
     return checked(language_model(), (x.clip(1, 10) * kept, y.clip(1, 10) * kept), by_token)
+
+
+# fmt: off
+case("frozen untrained", "frozen_layer", lambda: checked(frozen(mlp(), 0), (X, Y)), "0")
+case("frozen head", "frozen_layer", lambda: checked(frozen(mlp(), 4), (X, Y), optimizer=None), "4")
+case("time first, shuffled", "no_signal", lambda: checked(time_first_gru(), time_first(series()[0], Y[:256])))
+case("time first, first step", "unreached_inputs", lambda: checked(time_first_gru(0), time_first(*series())))
+case("time first, model not", "batch_mixing", lambda: checked(language_model(), time_first(*text()), by_token))
+# fmt: on
+
+
+@fault("frozen_layer", "0")
+def frozen_where_nothing_gets_through():
+    model = frozen(nn.Sequential(nn.Linear(10, 24), nn.Tanh(), nn.Linear(24, CLASSES)), 0)
+    model[0].weight.data[:] = model[0].weight.data * 1e-3
+    return checked(model, (X, Y), optimizer=None)
+
+
+@fault("duplicates")
+def time_first_with_copies():
+    x, y = series()
+    return checked(time_first_gru(), time_first(x, y), val=time_first(x[:96], y[:96]))
+
+
+@fault("non_finite_data")
+def time_first_with_nan():
+    x, y = series()
+    x[200, 3, 1] = np.nan
+    return checked(time_first_gru(), time_first(x, y))
+
+
+@fault("duplicates")
+def table_oversampled_before_the_split():
+    rows = np.random.default_rng(0).integers(len(X), size=800)
+    return checked(mlp(), (X[rows[:640]], Y[rows[:640]]), val=(X[rows[640:]], Y[rows[640:]]))
 
 
 @pytest.mark.parametrize(("run", "kind", "where"), FAULTS)

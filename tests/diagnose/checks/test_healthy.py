@@ -13,6 +13,7 @@ from tests.diagnose.checks.setups import (
     by_token,
     checked,
     cnn,
+    frozen,
     gru,
     images,
     language_model,
@@ -23,6 +24,8 @@ from tests.diagnose.checks.setups import (
     series,
     table,
     text,
+    time_first,
+    time_first_gru,
     trained,
 )
 
@@ -110,10 +113,41 @@ def padded_batch_by_batch():
 
 
 @healthy
-def time_first():
+def next_tokens_with_time_first():
     x, y = text()
     data = [(x[start : start + 32].T, y[start : start + 32].T) for start in range(0, len(x), 32)]
     return checked(language_model(batch_first=False), data, by_token)
+
+
+@healthy
+def classes_with_time_first():
+    return checked(time_first_gru(), time_first(*series()), val=time_first(*series(96, 1)))
+
+
+@healthy
+def tags_with_time_first():
+    x, _ = text()
+    return checked(language_model(both_ways=True, batch_first=False), time_first(x, x * 3 % 11), by_token)
+
+
+@healthy
+def sliding_windows_in_order():
+    windows = np.lib.stride_tricks.sliding_window_view(np.concatenate(text()[0][:24]), 13)
+    data = [(each[:, :-1].copy(), each[:, 1:].copy()) for each in np.split(windows[:256], 8)]
+    return checked(language_model(), data, by_token)
+
+
+@healthy
+def new_head_on_frozen_layers():
+    model = trained(mlp(), (X, Y), 3).requires_grad_(False)
+    model[4] = nn.Linear(24, CLASSES)
+    return checked(model, (X, Y))
+
+
+@healthy
+def random_features():
+    model = frozen(nn.Sequential(nn.Linear(10, 128), nn.ReLU(), nn.Linear(128, CLASSES)), 0)
+    return checked(model, (X, Y), optimizer=optim.Adam(model[2].parameters()))
 
 
 @healthy

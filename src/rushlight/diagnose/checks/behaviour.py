@@ -66,10 +66,11 @@ def mixing(case: Case) -> Iterator[Finding]:
     count = len(case.train.fields([case.batch])[0])
     if count < 2 or case.found("random_evaluation"):
         return
-    leakage = case.kept("batch_leakage", batch_leakage(case.model, case.batch[:-1]))
+    axis = int(case.train.time_first)
+    leakage = case.kept("batch_leakage", batch_leakage(case.model, case.batch[:-1], batch_dim=axis))
     if not leakage.leaks or _uses_batch_statistics(culprit := case.model.get_submodule(leakage.layer or "")):
         return
-    remedy = "Give it batch_first=True." if getattr(culprit, "batch_first", True) is False else None
+    remedy = f"Give it batch_first={not axis}." if getattr(culprit, "batch_first", None) is bool(axis) else None
     yield finding("batch_mixing", leakage.layer or "model", leakage.headline(), remedy)
 
 

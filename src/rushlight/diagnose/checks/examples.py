@@ -35,7 +35,8 @@ def non_finite_data(case: Case) -> Iterator[Finding]:
             if not len(rows := _flawed_rows(field)):
                 continue
             chosen = np.resize(rows, min(len(field), len(case.train.fields([case.first])[0])))
-            batch = sample.prepared(batches([each[chosen] for each in fields], case.model, 1, len(chosen))[0])
+            batch = batches([each[chosen] for each in fields], case.model, 1, len(chosen))[0]
+            batch = sample.prepared(sample.laid_out(batch))
             if first_non_finite(case.model, case.loss, [batch]).found:
                 name = "targets" if position == len(fields) - 1 else "inputs"
                 first = f", first in row {rows[0]}" if sample.whole else ""

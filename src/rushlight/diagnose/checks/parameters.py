@@ -10,6 +10,7 @@ from rushlight.core import Tensor
 from rushlight.core.capture import capture
 from rushlight.core.function import FunctionStep
 from rushlight.diagnose.checks.case import Case
+from rushlight.diagnose.checks.rehearsal import rehearse
 from rushlight.diagnose.data import tensors_in, trainable
 from rushlight.diagnose.findings import Finding, few, finding
 from rushlight.diagnose.finite_differences import gradient_check
@@ -32,6 +33,35 @@ def nothing_to_train(case: Case) -> Iterator[Finding]:
     elif not any(each.requires_grad for each in held or own):
         owner = "the optimizer's" if any(each.requires_grad for each in own) else "the model's"
         yield finding("frozen", "model", f"None of {owner} {len(held or own)} parameters requires a gradient.")
+
+
+def _is_as_drawn(weight: np.ndarray, fan_in: int) -> bool:
+    """A default initialisation fills ±1/√fan-in to the brim, and the first steps of training spill over."""
+    reach = float(np.abs(weight).max()) * fan_in**0.5
+    return weight.size >= 32 and 1 - 8 / weight.size < reach < 1 + 1e-6
+
+
+def frozen_layers(case: Case) -> Iterator[Finding]:
+    """Freezing is a choice. It is a fault in a layer that has never learnt, or where nothing else can learn."""
+    own, fan_in = dict(case.model.named_parameters()), case.wiring.fan_in
+    frozen = [name for name in fan_in if not own[name].requires_grad]
+    if not frozen or case.blocked or case.has_learnt:
+        return
+    untrained = [name for name in frozen if _is_as_drawn(own[name].detach().numpy(), fan_in[name])]
+    held = {*map(id, _held(case))}
+    names = untrained or frozen
+    where = names[0].rpartition(".")[0] or names[0]
+    evidence = f"Frozen{' at their random first values' * bool(untrained)}: {few(names)}."
+    if any(id(own[name]) in held or name == list(fan_in)[-1] for name in untrained):
+        yield finding("frozen_layer", where, evidence)
+    elif untrained or not case.learns(0.02):
+        with untouched(case.model):
+            for name in frozen:
+                own[name].requires_grad_()
+            thawed = rehearse(case, None)
+        if (gain := case.gain(thawed.loss)) > 0.15 and not case.learns(gain / 3):
+            evidence += f" {thawed.steps} steps reach {case.reference.loss:.3g}, and {thawed.loss:.3g} thawed."
+            yield finding("frozen_layer", where, evidence)
 
 
 def _without_gradient(names: list[str], total: int) -> Finding:

@@ -50,6 +50,7 @@ def _divides(sample: Sample, batch: Batch) -> bool:
     plain = all(isinstance(field, Tensor | dict) for field in batch)
     return (
         plain
+        and not sample.time_first
         and count >= 2 * FEWEST_EXAMPLES
         and not any(len(x) % 2 or len(x) % count for x in tensors_in(batch) if x.ndim)
     )

@@ -100,6 +100,10 @@ def padding(case: Case) -> Iterator[Finding]:
     axis = 2 if x.ndim == 3 and _padding(x) is None else 1
     if x.ndim < 2 or (padded := _padding(x.swapaxes(1, axis))) is None:
         return
+    if case.train.time_first:
+        if axis != 1:
+            return
+        axis, padded = 0, padded.T
     slope = case.run.calls[-1].output_gradients[0]
     if target.numel() == padded.size and slope is not None and case.answers.axis != 1:
         counted = slope.numpy().reshape(*padded.shape, -1)[padded].any(1)
@@ -123,16 +127,16 @@ def _influence(case: Case, x: np.ndarray) -> np.ndarray | None:
             call for call in case.run.leaves if call.outputs and call.outputs[0].shape[:-1] == case.batch[0].shape
         ]
         gradient = lookups[0].output_gradients[0] if lookups else None
-    if gradient is None or gradient.shape[1 : x.ndim] != x.shape[1:]:
+    if gradient is None or (slopes := case.train.by_example(doubles(gradient))).shape[1 : x.ndim] != x.shape[1:]:
         return None
-    return np.sqrt(np.square(doubles(gradient)).reshape(len(gradient), *x.shape[1:], -1).mean((0, -1)))
+    return np.sqrt(np.square(slopes).reshape(len(slopes), *x.shape[1:], -1).mean((0, -1)))
 
 
 def _used_without_gradient(case: Case, influence: np.ndarray) -> bool:
     """A value that is compared or looked up, such as a category's code, has no gradient and is still read."""
     first, *others = case.batch[:-1]
-    x = first.detach().numpy()
-    swapped = [np.where(cells, np.roll(x, 1, 0), x) for cells in (False, influence == 0, True)]
+    x = case.train.by_example(first.detach().numpy())
+    swapped = [case.train.by_example(np.where(cells, np.roll(x, 1, 0), x)) for cells in (False, influence == 0, True)]
     with untouched(case.model, training=False), no_grad():
         plain, partly, wholly = (doubles(tensors_in(case.model(from_numpy(each), *others))[0]) for each in swapped)
     return bool(np.abs(partly - plain).mean() > 0.01 * np.abs(wholly - plain).mean())

@@ -16,6 +16,8 @@ from rushlight.diagnose.rows import Rows, rows_of
 MOST_COMPARED_VALUES = 2**26
 MOST_FOR_SHIFT = 512
 WIDE = 48  # values in an example
+# Rows of several measurements do not coincide by chance. Published tables still repeat up to a third of theirs.
+FEWEST_MEASURED, MOST_NATURAL = 4, 0.35
 
 
 def _rows(case: Case, role: str, most: int | None = None) -> Rows:
@@ -27,6 +29,12 @@ def _rows(case: Case, role: str, most: int | None = None) -> Rows:
     return rows_of(tuple(fields), role, most or MOST_COMPARED_VALUES // max(fields[0][0].size, 256))
 
 
+def _measured_columns(case: Case) -> int:
+    """Those with too many values to be categories."""
+    tables = [x.reshape(len(x), -1)[:, :WIDE] for x in case.train.inputs if x.dtype.kind == "f"]
+    return sum(len(np.unique(column)) > 32 for table in tables for column in table.T)
+
+
 def duplicated(case: Case) -> Iterator[Finding]:
     if case.val is None:
         return
@@ -35,6 +43,8 @@ def duplicated(case: Case) -> Iterator[Finding]:
     # Wide inputs never do, so there repeats come from oversampling before the split.
     width = sum(x[0].size for x in case.train.inputs if x.dtype.kind != "i" and len(np.unique(x[:64])) > 2)
     natural = 0 if width >= WIDE else 1.1 * found.repeated_within + 3 * (found.repeated_within / found.examples) ** 0.5
+    if _measured_columns(case) >= FEWEST_MEASURED:
+        natural = min(natural, MOST_NATURAL)
     if found.exact / found.examples > 0.03 + natural or found.share > (0.03 if width >= WIDE else 0.15) + natural:
         yield finding("duplicates", "val", found.headline())
 
