@@ -5,6 +5,7 @@ import runpy
 import numpy as np
 import pytest
 
+import rushlight
 from tests import test_reproductions
 
 SCRIPTS = [
@@ -57,3 +58,10 @@ def test_example_learns(path, monkeypatch, tmp_path):
     arguments = STAND_INS[path.stem](tmp_path) if path.stem in STAND_INS else ARGUMENTS.get(path.stem, [])
     monkeypatch.setattr("sys.argv", [str(path), *arguments])
     assert OUTCOMES[path.stem](runpy.run_path(str(path), run_name="__main__"))
+
+
+def test_guessing_the_mean_in_the_adding_problem_gives_a_squared_error_of_a_sixth():
+    rushlight.manual_seed(0)
+    x, total = runpy.run_path(str(test_reproductions.EXAMPLES / "adding_problem.py"))["examples"](100_000, 10)
+    assert (x[..., 1].sum(1) == 2).all()
+    assert (total - 1).square().mean().item() == pytest.approx(1 / 6, abs=0.002)  # three standard errors

@@ -136,3 +136,52 @@ def test_tables_align_wide_letters_and_show_control_characters():
 def test_matplotlib_loads_only_for_a_plot():
     code = "import sys, rushlight; rushlight.diagnose.summary; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def hybrid():
+    """Convolution, statistics, dropout, recurrence and attention, so that every measurement applies."""
+
+    def forward(self, x):
+        self.calls += 1
+        steps = self.rnn(self.drop(self.norm(self.conv(x.mul_(2))).relu()).transpose(1, 2))[0]
+        return self.out((self.score(steps).softmax(1) * steps).sum(1))
+
+    layers = {"conv": nn.Conv1d(2, 4, 3, padding=1), "norm": nn.BatchNorm1d(4), "drop": nn.Dropout(0.2)}
+    layers |= {"rnn": nn.LSTM(4, 5, batch_first=True), "score": nn.Linear(5, 1), "out": nn.Linear(5, 3)}
+    model = Net(forward, **layers, calls=0, seen=[], sizes=Counter())
+    data = TensorDataset(rushlight.randn(32, 2, 12), rushlight.randint(3, (32,)))
+    optimizer = optim.Adam(model.parameters())
+    F.cross_entropy(model(data.tensors[0].clone()), data.tensors[1]).backward()
+    optimizer.step()
+    model.rnn.eval()
+    return model, DataLoader(data, 16, shuffle=True, generator=rushlight.Generator().manual_seed(1)), optimizer
+
+
+def on_inputs(name, *arguments, **options):
+    return lambda model, data, _: getattr(diagnose, name)(model, data.dataset.tensors[0], *arguments, **options)
+
+
+PLAIN = "receptive_field effective_receptive_field equivariance shift_consistency filters top_patches"
+OF_STRUCTURE = {
+    **{name: on_inputs(name) for name in f"{PLAIN} jacobian_spectrum gradient_by_lag gates attention_maps".split()},
+    **{name: on_inputs(name, time_dim=2) for name in ("causality", "padding_invariance")},
+    "truncation": on_inputs("truncation", 4),
+    "weight_sizes": lambda model, *_: diagnose.weight_sizes(model),
+    "error_by_length": lambda model, data, _: diagnose.error_by_length(model, F.cross_entropy, data, time_dim=2),
+    "generalisation_gap": lambda model, data, _: diagnose.generalisation_gap(model, F.cross_entropy, data, data),
+    "check": lambda model, data, optimizer: diagnose.check(model, F.cross_entropy, data, data, optimizer),
+    "duplicates": lambda _, data, __: diagnose.duplicates(data, data),
+    "shift": lambda _, data, __: diagnose.shift(data, data),
+    "target_leaks": lambda _, data, __: diagnose.target_leaks(data),
+    "size_curve": lambda _, data, __: diagnose.size_curve(
+        lambda: nn.Sequential(nn.Flatten(), nn.Linear(24, 3)), F.cross_entropy, data, data, sizes=[16, 32], epochs=1
+    ),
+}
+
+
+@pytest.mark.parametrize("measure", OF_STRUCTURE.values(), ids=OF_STRUCTURE)
+def test_nor_does_a_measurement_of_structure_time_or_data(measure):
+    given = hybrid()
+    before = state(*given)
+    measure(*given)
+    assert state(*given) == before
