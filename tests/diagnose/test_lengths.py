@@ -27,3 +27,8 @@ def test_bins_hold_equal_shares():
     assert result.standard_errors == pytest.approx([6**-0.5] * 2) and "no clear trend" in str(result)
     with pytest.raises(ValueError, match="a length and an error"):
         diagnose.ErrorByLength.of([1, 2], rl.zeros(3).numpy())
+
+
+def test_no_trend_is_named_that_its_own_ends_contradict():
+    result = diagnose.ErrorByLength.of([1] * 50 + [2] * 50 + [9], [2] * 50 + [1] * 50 + [5])
+    assert result.correlation < -0.9 and "no clear trend" in result.headline()

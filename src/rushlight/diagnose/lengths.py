@@ -66,8 +66,10 @@ class ErrorByLength(Measurement):
 
     def headline(self) -> str:
         trend = "rises" if self.correlation > 0 else "falls"
+        # Ranks follow the many usual lengths, and the few longest may go the other way.
+        clear = self.p_value < SIGNIFICANT and self.correlation * (self.errors[-1] - self.errors[0]) > 0
         return (
-            f"The error {trend if self.p_value < SIGNIFICANT else 'shows no clear trend'} with the input's length: "
+            f"The error {trend if clear else 'shows no clear trend'} with the input's length: "
             f"{self.errors[0]:.3g} for the shortest, {self.errors[-1]:.3g} for the longest "
             f"(rank correlation {self.correlation:.2f}, p = {self.p_value:.2g})."
         )
