@@ -8,7 +8,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
 
-from rushlight.core.serialization import write_atomically
+from rushlight.core.files import write_atomically
 from rushlight.diagnose.findings import Diagnosis, Finding
 from rushlight.diagnose.measurement import Measurement, cell, plain
 from rushlight.diagnose.replay import NotApplicable
