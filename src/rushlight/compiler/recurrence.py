@@ -217,7 +217,9 @@ class _Lowering:
             # Each row's steps lie together, so that no core fetches ahead into another's rows. Where rows finish
             # early, the ones that are left matter more.
             if len(order) > 1 and order[0] == 0 and self.lengths is None:
-                whole[:2], room[0] = (1, 0), slots | 1
+                whole[:2] = 1, 0
+                # Odd, to spread rows over the caches' sets; and alike at every length, so that kernels are too.
+                room[0] = (steps + 1 if slots >= steps else slots) | 1
             return Term(RESULT, (), None, shape, value.dtype, dense(tuple(room), tuple(whole)))
 
         # A state whose history nobody needs alternates between two slots.
