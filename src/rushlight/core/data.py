@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ctypes import addressof, c_char
 from functools import lru_cache
 from math import prod
 from sys import getrefcount
@@ -52,7 +53,8 @@ def _converted(value: Number, dtype: DType) -> np.ndarray:
 def fresh_number(value: Number, dtype: DType) -> Node:
     """Like `number`, but never merged with an equal one, so that a plan's key does not depend on the value."""
     array = np.array(value, dtype.numpy)
-    return Node(DATA, (), ((), dtype, ()), (), dtype, Buffer(array.ctypes.data, array))
+    address = addressof(c_char.from_buffer(array.data))  # several times quicker than array.ctypes
+    return Node(DATA, (), ((), dtype, ()), (), dtype, Buffer(address, array))
 
 
 @lru_cache(maxsize=1024)
