@@ -8,6 +8,8 @@ import math
 import random
 import statistics
 import sys
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -100,6 +102,21 @@ def case_for(seed, index):
         shapes = case.shapes()
         if min(shapes[2]) > 0 and case.flops() <= MOST_FLOPS and sum(map(math.prod, shapes)) <= MOST_ELEMENTS:
             return case
+
+
+class Rival(ExitStack):
+    """PyTorch's process. PyTorch 2.13 can corrupt its heap on a strided 1×1 convolution, so it gets a second start."""
+
+    def __enter__(self):
+        self.call = self.enter_context(process(TORCH))
+        return self
+
+    def __call__(self, *args):
+        try:
+            return self.call(*args)
+        except BrokenProcessPool:
+            print("PyTorch's process died, and is started again.", file=sys.stderr)
+            return self.__enter__().call(*args)
 
 
 def prepared(setup, case, dtype=np.float32):
@@ -198,7 +215,7 @@ def main():
     args = parser.parse_args()
     outcomes, failures, console = [], [], Console(stderr=True)
     indices = args.only or range(args.count)
-    with process(COMPILED) as ours, process(TORCH) as theirs:
+    with process(COMPILED) as ours, Rival() as theirs:
         for index in track(indices, "", auto_refresh=False, console=console, disable=args.profile, transient=True):
             case = case_for(args.seed, index)
             try:

@@ -83,6 +83,9 @@ def _splits(geometry: Geometry, total: Sum, layout: Layout, gives: int) -> list[
         Split(POSITION, -(-LEAST_POSITIONS * space[POSITION] // (positions * space[BATCH])), rows),
         Split(GROUP, 1, vectors if space[FILTER] == 1 else 1),
     ]
+    if space[BATCH] > 1 and space[BATCH] % total.machine.cores and space[BATCH] < 2 * total.machine.cores:
+        # So few examples would leave cores idle. Neighbouring kernels are cut by rows, so that split comes first.
+        splits[:2] = splits[1::-1]
     if gives != INPUT:
         splits += Split(BLOCK), Split(FILTER, PANEL_VECTORS * vectors, vectors)
     return splits if gives == OUTPUT else [*splits, Split(CHANNEL, 24, vectors if gives == INPUT else 1)]
