@@ -63,7 +63,8 @@ def _tile_cycles(vector: Axis, row: Axis, column: Axis, rows: int, columns: int,
     if all(vector.strides[:RANGES]):  # nothing is reused, so whole rows are best read in sequence, not in strips
         waiting = streamed * (1.2 + 1 / columns)
     else:  # a panel of vectors that leaves the first cache comes at about one in two cycles
-        waiting = streamed * 2.2 * (depth * streamed * machine.vector_bytes > machine.l1_bytes // 2)
+        used_once = not vector.strides[OUT] and column.strides[A] and column.strides[B]  # as in a depthwise gradient
+        waiting = streamed * 2.2 * bool(used_once or depth * streamed * machine.vector_bytes > machine.l1_bytes // 2)
     step = max(rows * columns / FMAS_PER_CYCLE, sum(loads) / LOADS_PER_CYCLE, FMA_LATENCY, waiting) + sum(loads) / 20
     return depth * step + rows * columns * (1 if vector.strides[OUT] else 4) + 8
 
