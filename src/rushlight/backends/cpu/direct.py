@@ -143,6 +143,8 @@ def _ways(
         layout is Layout.CHANNELS,
         prepared,
     )
+    if layout is Layout.WIDTH and depthwise and geometry.output[-1] % lanes and geometry.output[-1] < 4 * lanes:
+        copies += total.tile().cycles / 2  # it is bound by loads, and in short, odd rows most cross a cache line
     if layout is Layout.BATCH:  # a chunk holds a vector of images, and what overflows the cache goes through memory
         images = prod(reach(geometry)) + prod(geometry.output)
         overflows = images * min(lanes / space[BATCH], 1) * dtype.itemsize > 2 * machine.l2_bytes
