@@ -117,7 +117,7 @@ def test_a_deleted_model_takes_its_packed_weights_with_it():
 @rushlight.no_grad()
 def test_models_that_take_turns_are_packed_once(monkeypatch):
     made, first = [], nn.Conv2d(3, 3, 3).eval()
-    monkeypatch.setattr(preparation, "Prepared", lambda nodes, make=preparation.Prepared: made.append(1) or make(nodes))
+    monkeypatch.setattr(preparation, "Prepared", lambda *args, make=preparation.Prepared: made.append(1) or make(*args))
     models = [nn.Conv2d(3, 5, 3) for _ in range(preparation.MAX_PREPARATIONS + 2)]
     models += [first, nn.Sequential(first, models[0])]
     compiled, x = [rushlight.compile(model.eval()) for model in models], rushlight.randn(1, 3, 6, 6)

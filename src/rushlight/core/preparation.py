@@ -19,9 +19,10 @@ MAX_PREPARATIONS = 8  # for one model; each holds a few times the memory of its 
 class Prepared:
     """Holding the weights' nodes keeps them from being overwritten in place, so the same nodes mean the same values."""
 
-    __slots__ = ("__weakref__", "buffers", "weights")
+    __slots__ = ("__weakref__", "buffers", "plan", "weights")
 
-    def __init__(self, weights: list[Node]) -> None:
+    def __init__(self, weights: list[Node], plan: Executable | None) -> None:
+        self.plan = plan  # its fingerprint holds addresses of code, which other kernels must not come to have
         self.weights = weights
         self.buffers: list[Buffer] = []
 
@@ -40,7 +41,7 @@ def prepared(plan: Executable, storages: list[Storage], weights: list[Node], inp
             del latest[stale]
         while len(latest) >= MAX_PREPARATIONS:
             del latest[next(iter(latest))]
-        known = Prepared(weights)
+        known = Prepared(weights, plan.preparation)
         if plan.preparation is not None:
             plan.preparation.run(inputs, partial(known.buffers.__setitem__, slice(None)))
     latest[key] = known

@@ -84,9 +84,8 @@ def encode(plan: Plan, target: Target) -> Encoded:
             words += _head(task, plan)
         cells: list[list[int]] = []
         for number, calls in bodies[task]:
-            for same in range(
-                number + follows, number // 2 * 2 + 2
-            ):  # a last chunk that is whole has no body of its own
+            # A last chunk that is whole has no body of its own.
+            for same in range(number + follows, number // 2 * 2 + 2):
                 words[start + runner.BODIES + same] = len(words) - start
             cells += [_body(calls, code, words)][number // 2 :]
         words[start + runner.LENGTH] = len(words) - start

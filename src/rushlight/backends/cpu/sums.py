@@ -80,11 +80,8 @@ class Sum(NamedTuple):
                 busy = cycles * (-(-chunks // cores) * cores + 0.1) / chunks
                 if self.prepared:
                     copies = 1 if split.axis in axes_of(self.operands[B].indexing) else cores
-                    fetching = (
-                        sizes[B]
-                        * copies
-                        / (BYTES_PER_CYCLE * 1.5 if sizes[B] <= self.machine.l2_bytes else FAR_BYTES_PER_CYCLE)
-                    )
+                    rate = BYTES_PER_CYCLE * 1.5 if sizes[B] <= self.machine.l2_bytes else FAR_BYTES_PER_CYCLE
+                    fetching = sizes[B] * copies / rate
                     busy = max(busy, fetching) + fetching / 4
                 yield split, busy + moved / BYTES_PER_CYCLE
 
