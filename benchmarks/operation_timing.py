@@ -11,10 +11,11 @@ import numpy as np
 from harness import library, seed_weights, steady_seconds, timed
 from operation_cases import SIZES, recipes
 
-from rushlight.core.evaluation import settle
+from rushlight.core.evaluation import computed, settle
 
 lib = library()
 IS_TORCH = lib.__name__ == "torch"
+Tensor, Sequences = lib.Tensor, (list, tuple)
 SAMPLES = 5003
 ONE_THREAD_BELOW = 1e-3  # seconds; anything longer gains from threads, or does not use them
 BUILT_ONCE = re.compile(r"(nn\.[A-Z]\w+|optim\.\w+|nn\.utils\.parametrizations\.\w+)$")
@@ -54,9 +55,9 @@ def tensor_of(name, size, backward):
 
 
 def flattened(value):
-    if isinstance(value, list | tuple):
+    if isinstance(value, Sequences):
         return [leaf for part in value for leaf in flattened(part)]
-    return [value] if isinstance(value, lib.Tensor) else []
+    return [value] if isinstance(value, Tensor) else []
 
 
 class Builder(ast.NodeTransformer):
@@ -114,10 +115,14 @@ def summary(tensor):
 
 
 def finish(result):
-    """Rushlight is lazy: have everything computed, and take each result as an array, in the layout that it has."""
-    settle()
-    for tensor in flattened(result):
-        tensor._array()
+    """Rushlight is lazy: have all that is pending computed, and each result in memory, as PyTorch's is on return."""
+    if isinstance(result, Tensor):
+        computed(result._read())
+    elif isinstance(result, Sequences):
+        for part in result:
+            finish(part)
+    else:
+        settle()
 
 
 def seconds_of(action, budget):
