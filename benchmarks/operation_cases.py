@@ -51,6 +51,7 @@ def recipes(rng, L, R, C, K, S, N, D, H, W):
         "photo": normal(N, 3, 3 * H, 3 * W),
         "patches": normal(N, 9 * S, (H - 2) * (W - 2)),
         "steps": normal(H, 2 * N, 4 * D),
+        "blur": lambda: np.tile(np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32) / 16, (D, 1, 1, 1)),
         "signs": lambda: rng.choice(np.float32([-1, 1]), (R, C)),
         "rows": below(R, R),
         "classes": below(C, R),
@@ -80,10 +81,16 @@ def along(names, operands="m:0 m:1 tall:0 tall:1 image:1"):
     return [f"{x}.{name}({dim})" for name in names.split() for x, dim in pairs]
 
 
+def ours_or(function, formula, operand):
+    """A function that PyTorch lacks, against its formula of `x` there."""
+    owner, name = function.rsplit(".", 1)
+    return f"getattr({owner}, '{name}', lambda x: {formula})({operand})"
+
+
 ELEMENTWISE = [
     *each("m.@()", "abs neg sign square reciprocal ceil floor round trunc frac exp exp2 expm1 sin cos tan atan sinh"),
     *each("m.@()", "cosh tanh asinh erf erfc sigmoid relu deg2rad rad2deg nan_to_num isnan isinf isfinite"),
-    *each("m.@()", "isneginf isposinf logical_not clone double long bool"),
+    *each("m.@()", "isneginf isposinf logical_not clone double long bool int short"),
     *each("p.@()", "sqrt rsqrt log log2 log10 log1p logit asin acos atanh"),
     *each("m.@(p)", "add sub mul div floor_divide remainder fmod atan2 hypot xlogy logaddexp maximum minimum"),
     *each("m.@(n)", "eq ne lt le gt ge isclose allclose"),
@@ -96,7 +103,9 @@ ELEMENTWISE = [
         m.clamp(-1, 1); m.clamp_min(0); m.clamp_max(0); m.lerp(n, p); m.addcmul(n, o); m.addcdiv(n, p)
         lib.where(mask, m, n); m.masked_fill(mask, 0); pixels.float() / 255; (p * 255).byte(); m.equal(m)
         m.add_(n); m.mul_(1.0); m.relu_(); m.clamp_(-1, 1); m.copy_(n); m.zero_(); m.fill_(2); m[::2].add_(1)
-        m[3].fill_(1); m.fill_diagonal_(0); m.masked_fill_(mask, 0)
+        m[3].fill_(1); m.fill_diagonal_(0); m.masked_fill_(mask, 0); m.clip_(-1, 1); m.true_divide_(near_one)
+        m.to(lib.float64); i.type_as(m); (p * 127).char(); nn.init.constant_(m, 2); nn.init.ones_(m)
+        nn.init.dirac_(image)
     """),
 ]
 
@@ -124,6 +133,7 @@ ORDER = [
         v.quantile(0.3); m.quantile(0.3, 1); i.unique(); v.unique(); i.unique(return_inverse=True, return_counts=True)
         i.unique_consecutive(); anywhere.bincount(); i.flatten().bincount(); v.histc(); lib.searchsorted(ascending, m)
         lib.bucketize(m, ascending[::C // 3].clone()); lib.isin(i, classes); mask.nonzero(); mask.argwhere()
+        v.argsort(stable=True); m.argsort(dim=1, stable=True); i.argsort(dim=0, descending=True, stable=True)
     """),
 ]
 
@@ -141,7 +151,16 @@ MOVING = listed("""
     v.index_add(0, anywhere, w); m.index_add(0, rows, n); m.index_copy(0, row_order, n); m.index_fill(1, classes, 0)
     m.index_put((row_order,), n); m.index_put_((rows[:3],), n[0]); m.masked_scatter(mask, n); F.one_hot(classes, C)
     F.pad(image, (1, 2, 3, 0)); lib.zeros(R, C); lib.ones_like(m); lib.full((L,), 2.0); lib.arange(L); lib.eye(R)
-    lib.linspace(0, 1, L); lib.logspace(0, 1, L); nn.utils.rnn.pad_sequence(pieces)
+    lib.linspace(0, 1, L); lib.logspace(0, 1, L); nn.utils.rnn.pad_sequence(pieces); lib.ones(R, C)
+    lib.full_like(m, 2); m.new_full((R, C), 2); m.new_ones(R, C); m.t().contiguous(); last.contiguous(); last.ravel()
+    image.moveaxis(1, 3).contiguous(); turned.t().reshape_as(m.data.view(-1))
+    m.narrow(1, 2, C - S).contiguous(); tall.select(1, 2).contiguous(); column.expand_as(m).contiguous()
+    batch.diagonal(1, 1, 2).contiguous(); lib.stack(lib.meshgrid(column[:, 0], row, indexing='ij'))
+    lib.stack(lib.broadcast_tensors(column, row)); lib.concat(m.split(K, 1)[::-1], 1)
+    lib.concat(m.tensor_split(S)[::-1]); nn.utils.rnn.pack_sequence(pieces, False).data.sum(0)
+    nn.utils.rnn.pad_packed_sequence(nn.utils.rnn.pack_padded_sequence(steps, lengths, False, False), total_length=H)
+    nn.utils.rnn.unpack_sequence(nn.utils.rnn.pack_sequence(pieces, False))
+    lib.cat(nn.utils.rnn.unpad_sequence(steps.clone(), lengths))
 """)
 
 PRODUCTS = listed("""
@@ -174,6 +193,10 @@ LAYERS = [
         """)
         for layout in ("image", "last")
     ],
+    ours_or(
+        "F.blur_pool1d", "F.conv1d(F.pad(x, (1, 1), 'reflect'), 2 * blur.data[:, :, 1], None, 2, groups=D)", "signal"
+    ),
+    ours_or("F.blur_pool2d", "F.conv2d(F.pad(x, (1,) * 4, 'reflect'), blur.data, None, 2, groups=D)", "image"),
     *listed("""
         nn.GELU('tanh')(m); nn.Threshold(0.1, 2)(m); nn.Linear(S, 3)(tall); nn.Linear(C, 1)(m)
         nn.Bilinear(K, K, S)(right[:S], points[:S]); nn.Embedding(R, 3 * K)(tokens); nn.Embedding(R, 3)(places[:H])
@@ -189,7 +212,8 @@ LAYERS = [
         nn.Transformer(4 * D, 4, 1, 1, K, 0, 'gelu', batch_first=True)(steps, steps[:, :S])
         nn.EmbeddingBag(R, K)(tokens)
         nn.EmbeddingBag(R, K, mode='max')(tokens); nn.EmbeddingBag(R, K)(tokens.flatten(), lib.arange(N * D) * S)
-        nn.PairwiseDistance()(m, n); F.normalize(m)
+        nn.PairwiseDistance()(m, n); F.normalize(m); F.batch_norm(image, None, None, training=True)
+        F.instance_norm(image); nn.TransformerDecoderLayer(4 * D, 4, K, 0, 'gelu')(steps, steps[:S])
         nn.LSTM(4 * D, K)(nn.utils.rnn.pack_padded_sequence(steps, lengths, enforce_sorted=False))[1]
         nn.utils.parametrizations.weight_norm(nn.Linear(C, K))(m[:S]); F.interpolate(image, (S, S), mode='area')
     """),
@@ -205,7 +229,11 @@ LOSSES = [
         nn.BCEWithLogitsLoss()(m, p); nn.KLDivLoss(reduction='batchmean')(m, p); nn.GaussianNLLLoss()(m, n, p)
         nn.MarginRankingLoss()(m, n, signs.detach()); nn.TripletMarginLoss()(m, n, o)
         nn.CosineEmbeddingLoss()(m, n, signs[:, 0].detach())
+        F.binary_cross_entropy(p, q.detach(), reduction='none')
+        F.binary_cross_entropy_with_logits(m, p.detach(), pos_weight=q[0].detach())
     """),
+    ours_or("nn.utils.l1_penalty", "sum(part.abs().sum() for part in x)", "pieces"),
+    ours_or("nn.utils.l2_penalty", "sum(part.square().sum() for part in x)", "pieces"),
 ]
 
 OPTIMIZERS = [
@@ -215,7 +243,11 @@ OPTIMIZERS = [
         optim.SGD(weights, momentum=0.9, nesterov=True, **fastest).step(); nn.utils.clip_grad_norm_(weights, 1.0)
         optim.Adam(weights, amsgrad=True, **fastest).step(); nn.utils.clip_grad_value_(weights, 1.0)
         nn.utils.get_total_norm(pieces); nn.utils.parameters_to_vector(pieces)
+        nn.utils.clip_grads_with_norm_(weights, 1.0, p[0, 0] + 0.1)
     """),
+    # Σ cosh θ, in steps too short to converge while it is timed. In float32 the first would be lost to rounding.
+    "optim.LBFGS([doubles], 0.01, 5, history_size=3)"
+    ".step(lambda: setattr(doubles, 'grad', doubles.sinh()) or doubles.cosh().sum()), doubles",
 ]
 
 RANDOM = [
@@ -224,7 +256,8 @@ RANDOM = [
         lib.rand(L); lib.randn(L); lib.rand_like(doubles); lib.randn_like(doubles); lib.randint(1000, (L,))
         lib.randint_like(i, 7); lib.randperm(L); lib.normal(m, p).detach(); p.bernoulli().detach(); m.uniform_()
         m.exponential_(); i.random_(9); p.multinomial(1); p.multinomial(K); p.multinomial(K, True)
-        nn.Dropout(0.3)(p); nn.Dropout1d(0.3)(signal); nn.Dropout2d(0.3)(image)
+        nn.Dropout(0.3)(p); nn.Dropout1d(0.3)(signal); nn.Dropout2d(0.3)(image); nn.init.sparse_(m, 0.3)
+        nn.Sequential(nn.utils.spectral_norm(nn.Linear(C, K)))(m[:S])
     """),
 ]
 
