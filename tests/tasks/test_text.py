@@ -55,6 +55,21 @@ def test_commas_do_not_part_a_list_of_texts(run, tmp_path, start):
     assert_allclose(run.probabilities(path), run.probabilities([text.replace("’", "'") for text in texts]))
 
 
+@pytest.mark.parametrize("name", ["new.txt", "new"])
+def test_the_lines_of_a_text_file_are_read_as_they_stand(run, tmp_path, name):
+    texts = ['"ban cel"', '"he said ""dit"""', '"an opening quote', "", 'and its end"']
+    (tmp_path / name).write_text("Sent today\ntext\n" + "\n".join(texts) + "\n")
+    with run.using(tmp_path / name, {"skip_lines": 1}, False) as task:
+        examples = task.load(tmp_path / name, labelled=False)
+    assert [text or "" for text in examples.inputs["text"]] == texts
+    assert examples.lines.tolist() == [3, 4, 5, 6, 7]
+
+
+def test_the_quotes_of_a_csv_file_are_not_text(run, tmp_path):
+    (tmp_path / "new.csv").write_text('"ban, cel"\n"he said ""dit"""\n')
+    assert run.task.load(tmp_path / "new.csv", labelled=False).inputs["text"].tolist() == ["ban, cel", 'he said "dit"']
+
+
 def test_too_long_a_text_is_refused_by_line(run, tmp_path):
     path = save(tmp_path / "long.tsv", [("ham", "hello"), ("ham", "a " * (MOST_TOKENS + 1))])
     with pytest.raises(ValueError, match="line 2: this text has 30,001 words"):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import io
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rushlight.data.tables import Column, Table, as_table, label_key, named_lines
+from rushlight.data.tables import Column, Table, TableOptions, as_table, label_key, named_lines
+from rushlight.data.text_files import read_text
 from rushlight.tasks.examples import Examples
 from rushlight.tasks.messages import TaskError, listed, say, tell
 from rushlight.tasks.options import Options
@@ -22,6 +25,21 @@ def open_table(data: Any, options: Options, likely_header: bool | None = None) -
     table = as_table(data, likely_header=likely_header, **options.reading())
     tell(*table.notes)
     return table
+
+
+def open_lines(path: Path, options: Options, name: str, heading: str | None = None) -> Examples:
+    """One example for each line of a text file, as the input `name`. Unlike a table's cell, a line keeps its quotes.
+
+    Unless the options say whether there is a header, a first line is one if it is `heading`.
+    """
+    text, note = read_text(path, options.encoding)
+    tell(*filter(None, [note]))
+    lines = [line.strip() for line in io.StringIO(text, newline=None)]  # splitlines would also cut at a form feed
+    start = TableOptions(**options.reading()).skip_lines or 0
+    first = next((row for row in range(start, len(lines)) if lines[row]), start)
+    if lines[first : first + 1] == [heading] if options.header is None else options.header:
+        start = first + 1
+    return Examples(source=str(path), inputs={name: word_array(lines[start:])}, lines=np.arange(start, len(lines)) + 1)
 
 
 def word_array(words: list[str]) -> np.ndarray:

@@ -26,7 +26,7 @@ from rushlight.tasks.messages import TaskError, listed, say, tell
 from rushlight.tasks.options import READING_OPTIONS, Options
 from rushlight.tasks.recipe import Recipe
 from rushlight.tasks.supervised import Supervised
-from rushlight.tasks.tabular import Layout, Roles, open_table, word_array
+from rushlight.tasks.tabular import Layout, Roles, open_lines, open_table, word_array
 from rushlight.tasks.task import Plain
 from rushlight.train.sources import Data
 
@@ -34,6 +34,7 @@ MOST_TOKENS = 30_000
 _VOCABULARY = 30_000
 _TOKENS_IN_A_BATCH = 1_000_000  # at most, if the longest text is in it
 _TOKENS_IN_TRAINING = 60_000_000
+_UNQUOTED = "", ".txt"  # in a .csv or .tsv file, quotes round a line are the format's
 
 
 class TextNetwork(nn.Module):
@@ -118,19 +119,24 @@ class TextTask(Supervised):
         name = self.preparation["text_column"]
         if isinstance(data, list | tuple | np.ndarray) and all(isinstance(text, str) for text in data):
             data = {name: list(data)}
-        is_file = isinstance(data, str | os.PathLike)
-        options = self._for_lines(Path(data)) if is_file and not labelled else self.options
+        options = self.options
+        if isinstance(data, str | os.PathLike) and not labelled and (bare := self._for_lines(Path(data))):
+            if Path(data).suffix.lower() in _UNQUOTED:
+                return open_lines(Path(data), bare, "text")
+            options = bare
         later = Layout(data, options, self.preparation["layout"])
         columns = later.table.columns
         column = columns[0] if len(columns) == 1 and not labelled else later.require([name])[0]
         return later.examples({"text": word_array(column.words())}, self.classes, labelled, [])
 
-    def _for_lines(self, path: Path) -> Options:
-        """Options that keep a bare list of texts whole. Left to a guess, its commas would part it into columns."""
+    def _for_lines(self, path: Path) -> Options | None:
+        """For a bare list of texts, options that keep each whole. A guess would part them into columns at commas."""
         options = self.options
-        if options.separator or not path.is_file() or path.suffix.lower() not in ("", ".txt", ".csv", ".tsv"):
-            return options
-        lines = [line.strip() for line in read_text(path, options.encoding)[0][:100_000].splitlines() if line.strip()]
+        is_text = path.is_file() and path.suffix.lower() in (*_UNQUOTED, ".csv", ".tsv")
+        if options.separator or options.sheet is not None or not is_text:
+            return None
+        start = read_text(path, options.encoding)[0][:100_000].splitlines()[options.skip_lines :]
+        lines = [line.strip() for line in start if line.strip()]
         names = {name_key(name) for name in (self.preparation["text_column"], "text", "message")}
         labels = set(map(label_key, self.preparation["outcome"].get("classes", ())))
 
@@ -139,8 +145,8 @@ class TextTask(Supervised):
             known = (name_key(field) in names or label_key(field) in labels for field in fields)
             return "\t" in line or (len(fields) > 1 and (any(known) or bool(re.match(r"[\d.-]*[,;|]\S", line))))
 
-        if not lines or any(map(has_fields, lines[:5])):
-            return options
+        if not lines or lines[0].startswith('{"') or any(map(has_fields, lines[:5])):
+            return None
         header = name_key(lines[0].strip('"')) in names if options.header is None else options.header
         tell(f"{path}: reading each line{' below the first' * header} as one text. If it has columns, use --separator.")
         return replace(options, separator="tab", header=header, skip_lines=options.skip_lines or 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,9 +13,9 @@ import numpy as np
 from rushlight.data.tables import Column
 from rushlight.data.text_files import read_text
 from rushlight.tasks.examples import Examples
-from rushlight.tasks.messages import TaskError, listed, say, tell
+from rushlight.tasks.messages import TaskError, listed, say
 from rushlight.tasks.options import Options
-from rushlight.tasks.tabular import Layout, Roles, open_table, word_array
+from rushlight.tasks.tabular import Layout, Roles, open_lines, open_table, word_array
 from rushlight.tasks.task import Plain
 
 
@@ -45,10 +44,9 @@ def load_pairs(data: Any, options: Options, columns: Plain, labelled: bool) -> E
     if isinstance(data, list | tuple | np.ndarray) and not any(isinstance(each, dict) for each in data):
         return listed_pairs(data, labelled)
     name, layout = columns["source"], columns["layout"]
-    if not labelled and isinstance(data, str | os.PathLike) and (lines := _lines(Path(data), options)) is not None:
-        skipped = int(bool(lines) and (lines[0].strip() == name if options.header is None else options.header))
-        numbers = np.arange(skipped, len(lines)) + 1
-        return replace(listed_pairs(lines[skipped:], labelled), source=str(data), lines=numbers)
+    if not labelled and isinstance(data, str | os.PathLike) and _holds_lines(Path(data), options):
+        lines = open_lines(Path(data), options, "source", heading=name)
+        return replace(lines, shown={"source": np.asarray(lines.inputs["source"])})
     later = Layout(data, options, layout)
     table, wanted = later.table, [name, layout["target"]][: 1 + labelled]
     positions = [layout["names"].index(each) for each in wanted]
@@ -85,16 +83,10 @@ def listed_pairs(items: Sequence[Any] | np.ndarray, labelled: bool) -> Examples:
     return Examples(source="The given text", inputs={"source": sources}, targets=targets, shown={"source": sources})
 
 
-def _lines(path: Path, options: Options) -> list[str] | None:
-    """Those of a .txt file without tabs, whose commas and quotes belong to its sentences."""
-    if path.suffix.lower() != ".txt" or not path.is_file() or options.separator is not None:
-        return None
-    text, note = read_text(path, options.encoding)
-    if "\t" in text:
-        return None
-    if note:
-        tell(note)
-    return io.StringIO(text, newline=None).readlines()  # splitlines would also cut at a form feed or U+2028
+def _holds_lines(path: Path, options: Options) -> bool:
+    """Whether it is a .txt file without tabs, whose commas and quotes belong to its sentences."""
+    is_text = path.suffix.lower() == ".txt" and path.is_file() and options.separator is None
+    return is_text and "\t" not in read_text(path, options.encoding)[0]
 
 
 def sources_of(examples: Examples) -> list[str]:
