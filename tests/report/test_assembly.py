@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 from html.parser import HTMLParser
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -84,6 +85,16 @@ def test_every_task_has_a_whole_report_without_its_test_split(task, tmp_path):
     assert all(rushlight.equal(each, weights[name]) for name, each in run.model.state_dict().items())
     assert rushlight.equal(state, rushlight.get_rng_state()) and not run.model.training
     assert not (run.path / "looks.json").exists()
+
+
+def test_a_new_kind_of_task_has_a_report_without_its_answers(tmp_path):
+    header, line, options = CASES["forecast"]
+    (tmp_path / "data.csv").write_text("\n".join([header, *map(line, range(200))]))
+    run = train(tmp_path / "data.csv", tmp_path / "run", task="forecast", epochs=1, progress=False, **options)
+    with patch.object(type(run.task), "name", "outlook"), patch("rushlight.report.assembly.measure_model"):
+        report = diagnose_run(run, seconds=UNHURRIED)
+    assert report.skipped == {}
+    assert "loss" in report.measurements and "worst_examples" not in report.measurements
 
 
 def test_the_page_is_self_contained_and_users_text_stays_text(report):

@@ -132,8 +132,11 @@ def _seq2seq(run: TrainedRun, task: Any, examples: Examples) -> Found:
 
 
 def mistakes(run: TrainedRun, examples: Examples) -> dict[str, Measurement]:
+    """Nothing for a task that is not `Supervised` and has no study here."""
     others = {"forecast": _forecast, "language": _language, "seq2seq": _seq2seq}
-    study = _supervised if isinstance(run.task, Supervised) else others[run.task.name]
+    study = _supervised if isinstance(run.task, Supervised) else others.get(run.task.name)
+    if study is None:
+        return {}
     # Unknown tokens are to be expected in held-out text, and the user gave no data to be warned about.
     with run.using(None, {}, False) as task, warnings.catch_warnings(action="ignore"):
         return dict(study(run, task, examples))
