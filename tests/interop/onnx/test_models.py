@@ -5,7 +5,9 @@ import pytest
 
 import rushlight
 from rushlight import models, nn
+from rushlight.tasks import train
 from tests.interop.onnx.running import Exported, exported, floats, integers, lengths, unsettled
+from tests.tasks.rows import QUICK, write_rows
 from tests.test_manual import examples, run_example
 
 
@@ -95,6 +97,7 @@ def test_seq2seq_with_teacher_forcing_and_step_by_step(layer, attention, tmp_pat
 
 def test_the_manuals_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    train(write_rows("rows.csv"), "runs/first", **QUICK)
     names = run_example("\n".join(examples("docs/onnx.md")))
-    assert names["logits"].shape == (4, 3)
+    assert names["logits"].shape == (4, 3) and names["classes"] == ["no", "yes"]
     assert [names["written"]] == names["model"].decode(rushlight.tensor([[5, 9, 12]]), max_length=10).tokens.tolist()
