@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rushlight.core.tensor import Tensor
 
@@ -34,10 +34,10 @@ class _Listener(threading.local):
 _listener = _Listener()
 
 
-def reported(result: Tensor, reduction: str, terms: int, decision: Decision | None = None) -> Tensor:
-    """`result`, after telling whoever listens how it was made."""
+def reported(result: Tensor, reduction: str, terms: int, decision: tuple[Any, ...] | None) -> Tensor:
+    """`result`, after telling whoever listens how it was made. `decision` holds the fields of a `Decision`."""
     if _listener.calls is not None:
-        _listener.calls.append(LossCall(result, reduction, terms, decision))
+        _listener.calls.append(LossCall(result, reduction, terms, None if decision is None else Decision(*decision)))
     return result
 
 

@@ -21,7 +21,8 @@ tanh = core.tanh
 
 
 def _apply(formula: Callable[..., Tensor], x: Tensor, inplace: bool, *settings: Any) -> Tensor:
-    check_floating(expect_tensor(x), formula.__name__.strip("_"))
+    if not (isinstance(x, Tensor) and x.dtype.is_floating_point):
+        check_floating(expect_tensor(x), formula.__name__.strip("_"))
     return x._write(formula(x, *settings)) if inplace else formula(x, *settings)
 
 
@@ -30,8 +31,18 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return input._write(core.relu(input)) if inplace else core.relu(input)
 
 
+def _by_channel(slopes: Tensor, x: Tensor) -> Tensor:
+    check_same_type(x, slopes, "prelu")
+    if slopes.numel() == 1:
+        return slopes.reshape(())
+    if x.shape[1:2] != slopes.shape:
+        raise ShapeError(f"prelu expects {slopes.numel()} channels but got shape {x._shape}.")
+    return slopes.reshape(-1, *[1] * (x.dim() - 2))
+
+
 @fused
 def _leaky_relu(x: Tensor, slope: float | Tensor) -> Tensor:
+    slope = _by_channel(slope, x) if isinstance(slope, Tensor) else slope
     return where(x > 0, x, x * slope)
 
 
@@ -42,12 +53,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """A leaky ReLU whose slopes are a tensor: one, or one for each channel of (N, C, ...)."""
-    check_same_type(expect_tensor(input), weight, "prelu")
-    if weight.numel() == 1:
-        return _leaky_relu(input, weight.reshape(()))
-    if input.shape[1:2] != weight.shape:
-        raise ShapeError(f"prelu expects {weight.numel()} channels but got shape {input._shape}.")
-    return _leaky_relu(input, weight.reshape(-1, *[1] * (input.dim() - 2)))
+    return _leaky_relu(expect_tensor(input), expect_tensor(weight, "An operand of prelu()"))
 
 
 @fused
@@ -191,6 +197,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return _apply(_threshold, input, inplace, threshold, value)
 
 
+@fused
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """a σ(b), where a and b are the halves of x along `dim`."""
     if not input.dim() or input.shape[axis_of(dim, input.dim())] % 2:
@@ -214,6 +221,7 @@ def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = 
     return core.log_softmax(input, _class_axis(input, dim), dtype)
 
 
+@fused
 def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """softmax(−x)"""
     return softmax(-input, dim, dtype=dtype)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from math import inf
 
-import numpy as np
-
-from rushlight.core import Tensor, arange, cat, from_numpy, where
+from rushlight.core import Tensor, arange, cat, where
+from rushlight.core.data import number, to_array, unwritten
 from rushlight.core.functions.arguments import check_rank, check_same_type, expect_tensor
 from rushlight.core.functions.spatial import pad
 from rushlight.core.fused import fused
+from rushlight.core.tensor import wrap
 from rushlight.core.trace import is_tracing
+from rushlight.graph.dtypes import int64
 from rushlight.graph.node import ShapeError
 from rushlight.nn.functional.checks import as_indices, checked
-from rushlight.nn.functional.embeddings import checked_padding_index, embedding
+from rushlight.nn.functional.embeddings import checked_padding_index, embedding, limit_norms, refuse_embedding_options
 
 MODES = "sum", "mean", "max"
 
@@ -25,14 +26,16 @@ def check_mode(mode: str) -> None:
 
 def _rounded_up(indices: Tensor) -> Tensor:
     """Each batch has its own number of indices, and each number would need a plan. This leaves four to an octave."""
-    count = len(indices)
-    if is_tracing() or not count:
+    (count,) = indices._shape
+    extra = -count % 2 ** max(count.bit_length() - 3, 0)
+    if is_tracing() or not extra:
         return indices
-    step = 2 ** max(count.bit_length() - 3, 0)
-    return from_numpy(np.pad(indices._array(), (0, -count % step), "edge"))
+    node = unwritten((count + extra,), indices.dtype)
+    given, longer = indices._array(), to_array(node, writable=True)
+    longer[:count], longer[count:] = given, given[-1]
+    return wrap(node)
 
 
-@fused
 def _bag_numbers(offsets: Tensor, count: Tensor, length: int) -> Tensor:
     """The bag of each of `length` places. Those from `count` on get a number that no bag has."""
     first = arange(len(offsets)) == 0
@@ -71,48 +74,69 @@ def embedding_bag(
 
     `padding_idx` is left out of its bag, and an empty bag gives zeros.
     """
-    check_mode(mode)
-    check_rank(weight, 2, "embedding_bag")
-    if expect_tensor(input).dim() not in (1, 2) or (input.dim() == 1) == (offsets is None):
+    refuse_embedding_options(scale_grad_by_freq, sparse)
+    shape = expect_tensor(input)._shape
+    if len(shape) != (2 if offsets is None else 1):
         raise ShapeError(
-            f"embedding_bag expects a matrix of indices, or a vector with offsets, but got shape {input._shape} "
+            f"embedding_bag expects a matrix of indices, or a vector with offsets, but got shape {shape} "
             f"{'without' if offsets is None else 'with'} offsets."
         )
-    if offsets is None:
-        indices, bags, numbers = input, len(input), None
-    else:
-        check_rank(offsets, 1, "embedding_bag")
-        if not len(offsets):
-            raise ShapeError("embedding_bag expects at least one offset.")
-        indices, bags = _rounded_up(input), len(offsets) - bool(include_last_offset)
-        offsets = as_indices(offsets, "Offsets")
-        numbers = _bag_numbers(offsets, offsets.new_full((), len(input)), len(indices))
-    vectors = embedding(indices, weight, None, max_norm, norm_type, scale_grad_by_freq, sparse)
+    check_mode(mode)
+    check_rank(weight, 2, "embedding_bag")
+    indices = input if offsets is None else _rounded_up(input)
     if per_sample_weights is not None:
         if mode != "sum":
             raise NotImplementedError(f"per_sample_weights need mode='sum', not {mode!r}.")
         check_same_type(weight, per_sample_weights, "embedding_bag")
-        if per_sample_weights._shape != input._shape:
-            raise ShapeError(f"embedding_bag expects weights of shape {input._shape}, not {per_sample_weights._shape}.")
-        vectors = vectors * pad(per_sample_weights, (0, indices.numel() - input.numel())).unsqueeze(-1)
-    padding = checked_padding_index(padding_idx, len(weight))
-    if numbers is None:
-        return _of_rows(vectors, indices, padding, mode)
-    return _of_runs(vectors, indices, numbers, bags, padding, mode)
+        if per_sample_weights._shape != shape:
+            raise ShapeError(f"embedding_bag expects weights of shape {shape}, not {per_sample_weights._shape}.")
+        per_sample_weights = pad(per_sample_weights, (0, indices.numel() - input.numel()))
+    if max_norm is not None:
+        limit_norms(weight, indices, max_norm, norm_type)
+    if offsets is None:
+        return _of_rows(indices, weight, per_sample_weights, padding_idx, mode)
+    check_rank(offsets, 1, "embedding_bag")
+    count = wrap(number(shape[0], int64))
+    return _of_runs(indices, weight, per_sample_weights, padding_idx, mode, offsets, count, bool(include_last_offset))
+
+
+def _vectors(indices: Tensor, weight: Tensor, factors: Tensor | None) -> Tensor:
+    vectors = embedding(indices, weight)
+    return vectors if factors is None else vectors * factors.unsqueeze(-1)
 
 
 @fused
-def _of_rows(vectors: Tensor, indices: Tensor, padding: int | None, mode: str) -> Tensor:
-    counted = (indices.new_ones(indices._shape).bool() if padding is None else indices != padding).unsqueeze(2)
+def _of_rows(indices: Tensor, weight: Tensor, factors: Tensor | None, padding: int | None, mode: str) -> Tensor:
+    vectors, length = _vectors(indices, weight, factors), indices.shape[1]
+    padding = checked_padding_index(padding, len(weight))
+    if padding is None and length:
+        return vectors.max(1).values if mode == "max" else vectors.mean(1) if mode == "mean" else vectors.sum(1)
+    counted = (indices != (-1 if padding is None else padding)).unsqueeze(2)
     sizes = counted.sum(1)
-    if mode == "max" and indices.shape[1]:
+    if mode == "max" and length:
         return where(sizes > 0, where(counted, vectors, -inf).max(1).values, 0)
     totals = where(counted, vectors, 0).sum(1)
     return totals / sizes.clamp(min=1) if mode == "mean" else totals
 
 
 @fused
-def _of_runs(vectors: Tensor, indices: Tensor, numbers: Tensor, bags: int, padding: int | None, mode: str) -> Tensor:
+def _of_runs(
+    indices: Tensor,
+    weight: Tensor,
+    factors: Tensor | None,
+    padding: int | None,
+    mode: str,
+    offsets: Tensor,
+    count: Tensor,
+    include_last_offset: bool,
+) -> Tensor:
+    if not len(offsets):
+        raise ShapeError("embedding_bag expects at least one offset.")
+    bags, numbers = (
+        len(offsets) - include_last_offset,
+        _bag_numbers(as_indices(offsets, "Offsets"), count, len(indices)),
+    )
+    vectors, padding = _vectors(indices, weight, factors), checked_padding_index(padding, len(weight))
     counted = numbers < bags if padding is None else (numbers < bags) & (indices != padding)
     slots = where(counted, numbers, bags)  # what does not count goes to a spare bag
     sizes = slots.new_zeros(bags + 1).index_add(0, slots, counted.long())[:bags].unsqueeze(1)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from math import inf
+from math import inf, prod
+from typing import Any
 
 from rushlight.core import Tensor, arange, where, xlogy
 from rushlight.core.functions.arguments import check_broadcasts, check_floating, expect_tensor
@@ -11,7 +12,7 @@ from rushlight.graph.node import ShapeError
 from rushlight.nn.functional.activations import log_sigmoids
 from rushlight.nn.functional.checks import as_indices, checked
 from rushlight.nn.functional.reduction import check_pair, loss, reduced
-from rushlight.nn.loss_calls import Decision, reported
+from rushlight.nn.loss_calls import reported
 
 LOWEST_LOG = -100.0  # stands for log 0 in binary cross-entropy
 STEEPEST_LOG = 1e12  # and this for its slope
@@ -95,9 +96,9 @@ def _against_probabilities(scores: Tensor, target: Tensor, weight: Tensor | None
     return -(target * where((logs == -inf) & (target == 0), 0, logs)).sum(axis)
 
 
-def _decision(scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Decision:
+def _decision(scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> tuple[Any, ...]:
     weight = None if weight is None else expect_tensor(weight, "weight")
-    return Decision("classes", expect_tensor(scores), expect_tensor(target, "The target"), weight, ignore_index)
+    return "classes", expect_tensor(scores), expect_tensor(target, "The target"), weight, ignore_index
 
 
 def cross_entropy(
@@ -119,7 +120,7 @@ def cross_entropy(
             raise RuntimeError("ignore_index applies to class indices, not to a target of probabilities.")
         return loss(_against_probabilities, reduction, input, target, weight, label_smoothing, decision=decision)
     result = _cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing, True)
-    return reported(result, reduction, target.numel(), decision)
+    return reported(result, reduction, prod(target._shape), decision)
 
 
 def nll_loss(
@@ -128,7 +129,7 @@ def nll_loss(
     """−x[target] for log-probabilities (N, C, ...); otherwise like `cross_entropy`."""
     decision = _decision(input, target, weight, ignore_index)
     result = _cross_entropy(input, target, weight, ignore_index, reduction, 0.0, False)
-    return reported(result, reduction, target.numel(), decision)
+    return reported(result, reduction, prod(target._shape), decision)
 
 
 def _probabilities(values: Tensor, role: str, remedy: str = "") -> Tensor:
@@ -149,7 +150,7 @@ def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
     """−y log p − (1 − y) log(1 − p). Each logarithm is at least −100."""
-    return loss(_binary, reduction, input, target, weight=weight, decision=Decision("probabilities", input, target))
+    return loss(_binary, reduction, input, target, weight=weight, decision=("probabilities", input, target))
 
 
 def _binary_from_logits(input: Tensor, target: Tensor, pos_weight: Tensor | None) -> Tensor:
@@ -171,7 +172,7 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
 ) -> Tensor:
     """−pos_weight y log σ(x) − (1 − y) log σ(−x), exact for logits of any size."""
-    decision = Decision("logits", input, target)
+    decision = "logits", input, target
     return loss(_binary_from_logits, reduction, input, target, pos_weight, weight=weight, decision=decision)
 
 

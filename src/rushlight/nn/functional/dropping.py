@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from rushlight.core import Tensor, rand
+from rushlight.core.data import number
 from rushlight.core.functions.arguments import check_floating, expect_tensor
+from rushlight.core.fused import fused
+from rushlight.core.tensor import wrap
 from rushlight.graph.node import ShapeError
 
 
@@ -12,14 +15,20 @@ def check_probability(p: float) -> None:
         raise ValueError(f"The dropout probability must lie between 0 and 1, but got {p}.")
 
 
+@fused
+def _dropout(x: Tensor, draws: Tensor, p: Tensor, scale: Tensor) -> Tensor:
+    return x * ((draws >= p).to(x.dtype) * scale)
+
+
 def _drop(x: Tensor, p: float, training: bool, inplace: bool, shared_axes: int) -> Tensor:
     """One draw serves all elements along the last `shared_axes` axes."""
     check_probability(p)
     if not training or p == 0:
         return x
     check_floating(expect_tensor(x), "dropout")
-    kept = rand(x._shape[: len(x._shape) - shared_axes] + (1,) * shared_axes) >= p
-    result = x * (kept.to(x.dtype) * (1 / (1 - p) if p < 1 else 0))
+    draws = rand(x._shape[: len(x._shape) - shared_axes] + (1,) * shared_axes)
+    scale = number(1 / (1 - p) if p < 1 else 0, x.dtype)
+    result = _dropout(x, draws, wrap(number(p, draws.dtype)), wrap(scale))  # as tensors, for p may follow a schedule
     return x._write(result) if inplace else result
 
 

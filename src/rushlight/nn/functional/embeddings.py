@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
+
 from rushlight.core import Tensor, arange, no_grad, where, zeros
-from rushlight.core.functions.arguments import check_rank
+from rushlight.core.functions.arguments import check_rank, expect_tensor
 from rushlight.core.fused import fused
 from rushlight.core.tensor import record
 from rushlight.graph.indexing import GATHER
@@ -22,18 +24,36 @@ def checked_padding_index(index: int | None, rows: int) -> int | None:
     return None if index is None else index % rows
 
 
-@fused
 def _rows(indices: Tensor, count: int, role: str, bounded_by: str) -> Tensor:
     indices = as_indices(indices, f"The indices of {role}")
     message = f"Index {{}} is out of range for {role} with {bounded_by}={count}."
     return checked(indices, (indices >= 0) & (indices < count), IndexError, message)
 
 
-def _limit_norms(weight: Tensor, rows: Tensor, max_norm: float, norm_type: float) -> None:
-    with no_grad():
-        used = zeros(len(weight), 1).scatter(0, rows, 1.0) > 0
-        norms = weight.norm(norm_type, 1, keepdim=True)
-        weight.mul_(where(used & (norms > max_norm), max_norm / (norms + 1e-7), 1))
+def _rows_of(weight: Tensor, indices: Tensor) -> Tensor:
+    """The indices as one column."""
+    check_rank(weight, 2, "embedding")
+    rows = _rows(indices, len(weight), "an embedding", "num_embeddings").reshape(indices.numel(), 1)
+    if not len(weight) and len(rows):
+        raise IndexError("An embedding without rows has none to look up.")
+    return rows
+
+
+@no_grad()
+def limit_norms(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
+    rows = _rows_of(weight, indices)
+    used = zeros(len(weight), 1).scatter(0, rows, 1.0) > 0
+    norms = weight.norm(norm_type, 1, keepdim=True)
+    weight.mul_(where(used & (norms > max_norm), max_norm / (norms + 1e-7), 1))
+
+
+@fused
+def _embedding(indices: Tensor, weight: Tensor, padding_idx: int | None) -> Tensor:
+    rows = _rows_of(weight, indices)
+    vectors = record(GATHER, (weight, rows), 0)
+    if padding_idx is not None:
+        vectors = where(rows == checked_padding_index(padding_idx, len(weight)), vectors.detach(), vectors)
+    return vectors.reshape(*indices._shape, weight._shape[1])
 
 
 def embedding(
@@ -47,21 +67,18 @@ def embedding(
 ) -> Tensor:
     """The rows of `weight` that `input` names. With `max_norm`, longer rows among them are first shrunk, in place."""
     refuse_embedding_options(scale_grad_by_freq, sparse)
-    check_rank(weight, 2, "embedding")
-    count, width = weight._shape
-    rows = _rows(input, count, "an embedding", "num_embeddings").reshape(input.numel(), 1)
-    if not count and input.numel():
-        raise IndexError("An embedding without rows has none to look up.")
     if max_norm is not None:
-        _limit_norms(weight, rows, max_norm, norm_type)
-    vectors = record(GATHER, (weight, rows), 0)
-    if padding_idx is not None:
-        vectors = where(rows == checked_padding_index(padding_idx, count), vectors.detach(), vectors)
-    return vectors.reshape(*input._shape, width)
+        limit_norms(weight, input, max_norm, norm_type)
+    return _embedding(expect_tensor(input, "The indices of an embedding"), expect_tensor(weight), padding_idx)
+
+
+@fused
+def _one_hot(indices: Tensor, count: int) -> Tensor:
+    return (_rows(indices, count, "one_hot", "num_classes").unsqueeze(-1) == arange(count)).long()
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """(...) → (..., num_classes), as int64. The default, one more than the largest index, reads the values."""
     if num_classes == -1:
         num_classes = int(as_indices(tensor, "The indices of one_hot").max()) + 1
-    return (_rows(tensor, num_classes, "one_hot", "num_classes").unsqueeze(-1) == arange(num_classes)).long()
+    return _one_hot(expect_tensor(tensor, "The indices of one_hot"), operator.index(num_classes))

@@ -9,7 +9,7 @@ from rushlight.core import Tensor
 from rushlight.core.functions.arguments import check_broadcasts, check_floating, expect_tensor
 from rushlight.core.fused import fused
 from rushlight.graph.node import ShapeError
-from rushlight.nn.loss_calls import Decision, reported
+from rushlight.nn.loss_calls import reported
 
 REDUCTIONS = "mean", "sum", "none"
 
@@ -44,7 +44,7 @@ def loss(
     reduction: str,
     *args: Any,
     weight: Tensor | None = None,
-    decision: Decision | None = None,
+    decision: tuple[Any, ...] | None = None,
 ) -> Tensor:
     """`formula(*args)`, weighted and reduced in one fused call."""
     expect_tensor(args[0])

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from rushlight.backends.cpu.memory import check_fits
 from rushlight.core import Tensor, tensor
+from rushlight.core.data import from_array
 from rushlight.core.functions.arguments import check_floating, expect_tensor
 from rushlight.core.functions.spatial.convolution import convolve
 from rushlight.core.functions.spatial.padding import pad
 from rushlight.core.functions.spatial.pooling import adaptive_avg_pool
 from rushlight.core.functions.spatial.sizes import Sizes, check_layout, per_axis
 from rushlight.core.fused import fused
-from rushlight.graph.node import ShapeError, checked_shape
+from rushlight.core.tensor import wrap
+from rushlight.graph.dtypes import DType
+from rushlight.graph.node import Node, ShapeError, checked_shape
 
 SMOOTH_AXES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 MODES = "nearest", "nearest-exact", "area", *SMOOTH_AXES
@@ -127,14 +131,20 @@ def upsample(
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
+@fused
+def _channel_shuffle(x: Tensor, groups: int) -> Tensor:
+    (count,) = per_axis("groups", groups, 1)
+    if x.dim() < 3 or x.shape[1] % count:
+        raise ShapeError(f"channel_shuffle expects (N, C, ...) where {count} divides C but got shape {x._shape}.")
+    return x.unflatten(1, (count, x.shape[1] // count)).transpose(1, 2).flatten(1, 2).clone()
+
+
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     """Interleave `groups` runs of the channels of (N, C, ...), so that a grouped convolution next reads from each."""
-    (count,) = per_axis("groups", groups, 1)
-    if expect_tensor(input).dim() < 3 or input.shape[1] % count:
-        raise ShapeError(f"channel_shuffle expects (N, C, ...) where {count} divides C but got shape {input._shape}.")
-    return input.unflatten(1, (count, input.shape[1] // count)).transpose(1, 2).flatten(1, 2).clone()
+    return _channel_shuffle(expect_tensor(input), groups)
 
 
+@fused
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """(..., C r², H, W) → (..., C, H r, W r)."""
     (factor,) = per_axis("upscale_factor", upscale_factor, 1)
@@ -145,6 +155,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     return blocks.reshape(*lead, channels // factor**2, height * factor, width * factor).clone()
 
 
+@fused
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """(..., C, H r, W r) → (..., C r², H, W)."""
     (factor,) = per_axis("downscale_factor", downscale_factor, 1)
@@ -203,13 +214,19 @@ def max_unpool2d(
     return max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
 
 
+@lru_cache(maxsize=64)
+def _binomial(axes: int, taps: int, channels: int, dtype: DType) -> Node:
+    """A blurring filter for each channel."""
+    line = np.array([math.comb(taps - 1, tap) / 2 ** (taps - 1) for tap in range(taps)])
+    kernel = line if axes == 1 else np.outer(line, line)
+    return from_array(np.broadcast_to(kernel, (channels, 1, *kernel.shape)), dtype)
+
+
 def blur_pool(axes: int, x: Tensor, kernel_size: int, stride: int) -> Tensor:
     check_layout("blur_pool", expect_tensor(x)._shape, axes)
-    (taps,), channels = per_axis("kernel_size", kernel_size, 1), x.shape[-axes - 1]
-    line = np.array([math.comb(taps - 1, tap) / 2 ** (taps - 1) for tap in range(taps)])
-    kernel = tensor(line if axes == 1 else np.outer(line, line), dtype=x.dtype)
+    (taps,), channels = per_axis("kernel_size", kernel_size, 1), x._shape[-axes - 1]
     padded = pad(x, ((taps - 1) // 2, taps // 2) * axes, "reflect")
-    return convolve(axes, padded, kernel.expand(channels, 1, *kernel.shape), None, stride, 0, 1, channels)
+    return convolve(axes, padded, wrap(_binomial(axes, taps, channels, x.dtype)), None, stride, 0, 1, channels)
 
 
 def blur_pool1d(input: Tensor, kernel_size: int = 3, stride: int = 2) -> Tensor:

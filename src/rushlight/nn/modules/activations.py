@@ -13,7 +13,7 @@ from rushlight.nn.parameter import Parameter
 
 
 class _Activation(Module):
-    """Calls a function with the attributes that the constructor set."""
+    """Applies `function`. The attributes that the constructor set are its further arguments."""
 
     function: ClassVar[Callable[..., Tensor]]
     _settings: tuple[str, ...] = ()
@@ -23,7 +23,7 @@ class _Activation(Module):
         self.__dict__.update(settings, _settings=tuple(settings))
 
     def forward(self, input: Tensor) -> Tensor:
-        return type(self).function(input, *map(self.__dict__.get, self._settings))
+        return type(self).function(input)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name in self._settings if (value := getattr(self, name)) is not False)
@@ -33,15 +33,24 @@ class _InPlace(_Activation):
     def __init__(self, inplace: bool = False) -> None:
         self._set(inplace=inplace)
 
+    def forward(self, input: Tensor) -> Tensor:
+        return type(self).function(input, self.inplace)
+
 
 class _Exponential(_Activation):
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         self._set(alpha=alpha, inplace=inplace)
 
+    def forward(self, input: Tensor) -> Tensor:
+        return type(self).function(input, self.alpha, self.inplace)
+
 
 class _AlongDimension(_Activation):
     def __init__(self, dim: int | None = None) -> None:
         self._set(dim=dim)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return type(self).function(input, self.dim)
 
 
 class ReLU(_InPlace):
@@ -108,46 +117,51 @@ class Softmin(_AlongDimension):
     function = functional.softmin
 
 
-class GLU(_Activation):
+class GLU(_AlongDimension):
     function = functional.glu
 
     def __init__(self, dim: int = -1) -> None:
-        self._set(dim=dim)
+        super().__init__(dim)
 
 
 class LeakyReLU(_Activation):
-    function = functional.leaky_relu
-
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         self._set(negative_slope=negative_slope, inplace=inplace)
 
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.leaky_relu(input, self.negative_slope, self.inplace)
+
 
 class GELU(_Activation):
-    function = functional.gelu
-
     def __init__(self, approximate: str = "none") -> None:
         self._set(approximate=approximate)
 
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.gelu(input, self.approximate)
+
 
 class Softplus(_Activation):
-    function = functional.softplus
-
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         self._set(beta=beta, threshold=threshold)
 
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.softplus(input, self.beta, self.threshold)
+
 
 class Hardtanh(_Activation):
-    function = functional.hardtanh
-
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         self._set(min_val=min_val, max_val=max_val, inplace=inplace)
 
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.hardtanh(input, self.min_val, self.max_val, self.inplace)
+
 
 class Threshold(_Activation):
-    function = functional.threshold
-
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
         self._set(threshold=threshold, value=value, inplace=inplace)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.threshold(input, self.threshold, self.value, self.inplace)
 
 
 class PReLU(Module):

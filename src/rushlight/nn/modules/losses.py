@@ -28,7 +28,12 @@ class _Loss(Module):
                 setattr(self, name, value)
 
     def forward(self, *tensors: Tensor, **named: Tensor) -> Tensor:
-        return type(self).function(*tensors, **named, **{name: self.__dict__[name] for name in self._settings})
+        attributes = self.__dict__
+        for name in self._settings:
+            if name in named:
+                raise TypeError(f"{type(self).__name__} takes {name} when it is made, not when it is called.")
+            named[name] = attributes[name]
+        return type(self).function(*tensors, **named)
 
 
 class MSELoss(_Loss):

@@ -50,28 +50,24 @@ class Module(Members):
     forward: Callable[..., Any] = _no_forward  # a variable, so that subclasses may have any signature
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        outermost = False
         try:
-            if context.grad_enabled and context.trace is None and not self._hooks:
-                return self.forward(*args, **kwargs)
-            return self._call_with_care(args, kwargs)
+            if context.trace is not None:
+                self._watch()
+                if self._hooks:
+                    side_effect()
+            elif not (context.grad_enabled or _inference.running or context.in_transaction):
+                outermost = _inference.running = True
+            result = hooks.call_hooked(self, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
+            if outermost:
+                settle()  # a loop that only collects its results would otherwise make one huge plan
+            return result
         except ShapeError as error:
             _name_layer(error, self)
             raise
-
-    def _call_with_care(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if context.trace is not None:
-            self._watch()
-            if self._hooks:
-                side_effect()
-        elif not (context.grad_enabled or _inference.running or context.in_transaction):
-            _inference.running = True
-            try:
-                result = self._call_with_care(args, kwargs)
-            finally:
+        finally:
+            if outermost:
                 _inference.running = False
-            settle()  # a loop that only collects its results would otherwise make one huge plan
-            return result
-        return hooks.call_hooked(self, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
 
     # ---- hooks
 

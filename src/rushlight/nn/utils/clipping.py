@@ -16,6 +16,8 @@ from rushlight.core.trace import require
 from rushlight.graph.dtypes import float64, promote
 from rushlight.nn.utils.parameters import Tensors, listed
 
+SMALLEST_FACTOR = 2.0**-120  # a huge gradient needs a factor too small for float32, which is applied in two parts
+
 
 def _grads(parameters: Tensors) -> list[Tensor]:
     tensors = listed(parameters)
@@ -62,8 +64,9 @@ def _narrowed(norm: Tensor, tensors: list[Tensor]) -> Tensor:
 @fused
 def _shrink(grads: list[Tensor], limit: Tensor, norm: Tensor) -> None:
     factor = (limit / (norm + 1e-6)).clamp(max=1.0)
+    first = factor.clamp(min=SMALLEST_FACTOR)
     for grad in grads:
-        grad.copy_(grad.double() * factor)  # the factor for a huge gradient is too small for float32
+        grad.copy_(grad * first * (factor / first))
 
 
 @fused

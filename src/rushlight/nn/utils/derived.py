@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache, wraps
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from rushlight.core.tensor import Tensor
@@ -27,7 +28,7 @@ class Derivation:
         """Runs before each forward pass. A hook would do, but would keep a compiled function from being replayed."""
 
     def read_sources(self, module: Module) -> list[Tensor]:
-        return [getattr(*_owner(module, path)) for path in self.sources]
+        return [attrgetter(path)(module) for path in self.sources]
 
     def read(self, module: Module) -> Tensor:
         module._watch()

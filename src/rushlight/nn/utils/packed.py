@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rushlight.core import Tensor, arange, as_tensor, from_numpy, where
+from rushlight.core import Tensor, arange, as_tensor, where
 from rushlight.core.context import forbid_tracing
+from rushlight.core.data import from_array
 from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.fused import fused
+from rushlight.core.tensor import wrap
 from rushlight.core.trace import is_tracing
 from rushlight.graph.dtypes import float32, float64, int64
 from rushlight.graph.node import ShapeError
@@ -23,8 +26,8 @@ def insist(values: Tensor, ok: Callable[[Any], Any], error: type[Exception], mes
     if is_tracing():
         return checked(values, ok(values), error, message)
     array = values._array()
-    if (wrong := array[~ok(array)]).size:
-        raise error(message.format(wrong[0]))
+    if np.count_nonzero(passed := ok(array)) < array.size:
+        raise error(message.format(array[~passed][0]))
     return values
 
 
@@ -37,6 +40,7 @@ def valid_lengths(lengths: Lengths, batch: int, steps: int) -> Tensor:
     return insist(as_indices(vector, "lengths"), lambda each: (each > 0) & (each <= steps), ShapeError, message)
 
 
+@fused
 def padded_with(value: float, x: Tensor, lengths: Tensor, time_dim: int) -> Tensor:
     """(time, batch, ...) or (batch, time, ...), with `value` past each sequence's end."""
     within = arange(x._shape[time_dim]).unsqueeze(1 - time_dim) < lengths.unsqueeze(time_dim)
@@ -54,11 +58,16 @@ def reordered(x: Tensor, order: Tensor | None) -> Tensor:
     return x if order is None else x.index_select(1, order)
 
 
+def _integers(values: np.ndarray) -> Tensor:
+    return wrap(from_array(values, int64))
+
+
 def _longest_first(lengths: Tensor) -> tuple[Tensor, ...]:
     """The sorted lengths, the order, and its inverse. Equal lengths keep their order."""
     if not is_tracing():  # as data, so that asking for the longest later does not cut the pending graph in two
-        order = np.argsort(-lengths._array(), kind="stable")
-        return tuple(map(from_numpy, (lengths._array()[order], order, order.argsort())))
+        given = lengths._array()
+        order = (-given).argsort(kind="stable")
+        return _integers(given[order]), _integers(order), _integers(order.argsort())
     rows, own = arange(len(lengths)), lengths.unsqueeze(1)
     ranks = ((lengths > own) | ((lengths == own) & (rows < rows.unsqueeze(1)))).sum(1)
     return lengths.scatter(0, ranks, lengths), rows.scatter(0, ranks, rows), ranks
@@ -98,11 +107,13 @@ class PackedSequence(tuple[Any, ...]):
         steps = expect_tensor(data, "The data")._shape[:1]
         if not sizes or sizes != sorted(sizes, reverse=True) or sizes[-1] < 1 or (sum(sizes),) != steps:
             raise ShapeError(f"batch_sizes must descend and sum to the length of data {data._shape}, but are {sizes}.")
-        within = arange(sizes[0]) < as_tensor(sizes).unsqueeze(1)
-        rows = data.new_zeros(within.numel(), *data._shape[1:]).index_copy(0, _positions(within), data)
+        within = np.arange(sizes[0]) < np.array(sizes)[:, None]
+        rows = data.new_zeros(within.size, *data._shape[1:]).index_copy(0, _positions(within), data)
         if unsorted_indices is None:
             unsorted_indices = invert_permutation(sorted_indices)
-        return Held(rows.unflatten(0, within._shape), within.sum(0), sorted_indices, unsorted_indices).packed()
+        return Held(
+            rows.unflatten(0, within.shape), _integers(within.sum(0)), sorted_indices, unsorted_indices
+        ).packed()
 
     @classmethod
     def _make(cls, fields: Iterable[Any]) -> PackedSequence:
@@ -127,9 +138,10 @@ class PackedSequence(tuple[Any, ...]):
 
     # ---- PyTorch's fields
 
-    def _within(self) -> Tensor:
+    def _within(self) -> np.ndarray:
         forbid_tracing("Asking for the data or batch_sizes of a PackedSequence")
-        return arange(int(self.sorted_lengths[0])).unsqueeze(1) < self.sorted_lengths
+        lengths = self.sorted_lengths._array()
+        return np.arange(lengths[0])[:, None] < lengths
 
     @property
     def data(self) -> Tensor:
@@ -139,7 +151,7 @@ class PackedSequence(tuple[Any, ...]):
     @property
     def batch_sizes(self) -> Tensor:
         """How many sequences reach each step."""
-        return self._within().sum(1)
+        return _integers(self._within().sum(1))
 
     def __getitem__(self, index: Any) -> Any:
         names = self._fields[index]
@@ -184,8 +196,8 @@ class PackedSequence(tuple[Any, ...]):
 assumed_longest: ContextVar[Callable[[Tensor, int], int] | None] = ContextVar("assumed_longest", default=None)
 
 
-def _positions(within: Tensor) -> Tensor:
-    return within.flatten().nonzero().flatten()
+def _positions(within: np.ndarray) -> Tensor:
+    return _integers(np.flatnonzero(within))
 
 
 def sorted_by_length(rows: Tensor, lengths: Lengths) -> PackedSequence:

@@ -23,9 +23,14 @@ def listed(tensors: Tensors) -> list[Tensor]:
     return [expect_tensor(tensor, "Each parameter") for tensor in tensors]
 
 
+@fused
+def _joined(parameters: list[Tensor]) -> Tensor:
+    return cat([parameter.reshape(-1) for parameter in parameters])
+
+
 def parameters_to_vector(parameters: Tensors) -> Tensor:
     """All elements in one vector, through which gradients flow."""
-    return cat([parameter.reshape(-1) for parameter in listed(parameters)])
+    return _joined(listed(parameters))
 
 
 @no_grad()

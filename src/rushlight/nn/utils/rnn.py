@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from rushlight.core import Tensor, as_tensor, cat, promote_types, stack
+from rushlight.core import Tensor, as_tensor, cat, is_grad_enabled, promote_types, stack
 from rushlight.core.data import to_array, unwritten
 from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.fused import fused
 from rushlight.core.tensor import wrap
 from rushlight.core.trace import is_tracing, require
+from rushlight.graph.dtypes import DType
 from rushlight.graph.node import ShapeError
 from rushlight.nn.functional.checks import Lengths
 from rushlight.nn.utils.packed import (
@@ -73,25 +75,31 @@ def pack_padded_sequence(
 
 
 def _steps_to_keep(sequence: PackedSequence, total_length: int | None) -> int:
-    longest, steps = sequence.sorted_lengths[0], len(sequence.sorted_rows)
+    lengths, steps = sequence.sorted_lengths, sequence.sorted_rows._shape[0]
     if not is_tracing():
-        steps = int(longest)
+        steps = int(lengths._array()[0])
     elif total_length is None and (assume := assumed_longest.get()) is not None:
-        steps = assume(longest, steps)
+        steps = assume(lengths[0], steps)
     elif total_length is None:
         message = (
             f"The longest sequence has {{}} of {steps} steps, but inside a compiled function the shape that "
             f"pad_packed_sequence gives cannot follow the lengths. Pass total_length={steps}."
         )
-        require(longest == steps, RuntimeError, message, longest)
+        require(lengths[0] == steps, RuntimeError, message, lengths[0])
     if total_length is None:
         return steps
     if total_length < steps:
         message = f"total_length={total_length} is less than the longest sequence, which has {{}} steps."
         if not is_tracing():
             raise ValueError(message.format(steps))
-        require(longest <= total_length, ValueError, message, longest)
+        require(lengths[0] <= total_length, ValueError, message, lengths[0])
     return total_length
+
+
+@fused
+def _unpacked(rows: Tensor, lengths: Tensor, order: Tensor | None, steps: int, value: float) -> tuple[Tensor, Tensor]:
+    lengths = lengths.clone() if order is None else lengths[order]
+    return padded_with(value, reordered(_stretched(rows, steps, value), order), lengths, 0), lengths
 
 
 def pad_packed_sequence(
@@ -104,10 +112,9 @@ def pad_packed_sequence(
     """
     if not isinstance(sequence, PackedSequence):
         raise TypeError(f"pad_packed_sequence takes a PackedSequence, not {type(sequence).__name__}.")
-    order, lengths = sequence.unsorted_indices, sequence.sorted_lengths
-    rows = _stretched(sequence.sorted_rows, _steps_to_keep(sequence, total_length), padding_value)
-    rows = reordered(padded_with(padding_value, rows, lengths, 0), order)
-    return rows.transpose(0, 1) if batch_first else rows, lengths.clone() if order is None else lengths[order]
+    rows, lengths, _, order = sequence._held
+    rows, lengths = _unpacked(rows, lengths, order, _steps_to_keep(sequence, total_length), padding_value)
+    return rows.transpose(0, 1) if batch_first else rows, lengths
 
 
 def pad_sequence(
@@ -124,23 +131,32 @@ def pad_sequence(
 
 
 def longest_of(rows: Sequence[Tensor]) -> int:
-    if not rows or any(not row._shape or row._shape[1:] != rows[0]._shape[1:] for row in rows):
-        shapes = sorted({row._shape for row in rows})
-        raise ShapeError(f"Padding needs sequences that differ only in their first size, but got shapes {shapes}.")
-    return max(map(len, rows))
+    shapes = {row._shape for row in rows}
+    if () in shapes or len({shape[1:] for shape in shapes}) != 1:
+        raise ShapeError(
+            f"Padding needs sequences that differ only in their first size, but got shapes {sorted(shapes)}."
+        )
+    return max(shapes)[0]
+
+
+@fused
+def _stacked(rows: list[Tensor], steps: int, axis: int, value: float, side: str, dtype: DType) -> Tensor:
+    return stack([_stretched(row.to(dtype), steps, value, side) for row in rows], axis)
 
 
 def padded_to(steps: int, rows: Sequence[Tensor], batch_first: bool, value: float, side: str = "right") -> Tensor:
     dtype = reduce(promote_types, {row.dtype for row in rows})
-    if is_tracing() or any(row.requires_grad for row in rows):
-        return stack([_stretched(row.to(dtype), steps, value, side) for row in rows], int(not batch_first))
+    if is_tracing() or (is_grad_enabled() and any(row.requires_grad for row in rows)):
+        return _stacked(list(rows), steps, int(not batch_first), value, side, dtype)
     # A copy, since each new set of lengths would be a new plan.
     node = unwritten((*((len(rows), steps) if batch_first else (steps, len(rows))), *rows[0]._shape[1:]), dtype)
     batch = to_array(node, writable=True)
-    batch.fill(value)
     for slot, row in zip(batch if batch_first else batch.swapaxes(0, 1), rows):
-        start = 0 if side == "right" else steps - len(row)
-        slot[start : start + len(row)] = row._array()
+        length = row._shape[0]
+        if side == "right":
+            slot[:length], slot[length:] = row._array(), value
+        else:
+            slot[steps - length :], slot[: steps - length] = row._array(), value
     return wrap(node)
 
 

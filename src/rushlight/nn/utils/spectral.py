@@ -6,13 +6,31 @@ from dataclasses import dataclass
 
 from rushlight.core.functions.arguments import axis_of
 from rushlight.core.functions.sampling import randn
+from rushlight.core.fused import fused
 from rushlight.core.grad_mode import no_grad
 from rushlight.core.tensor import Tensor
+from rushlight.nn.functional.distances import normalize
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Buffer
 from rushlight.nn.utils.derived import Derivation, M, derive, plain_weight, restore
 
 FIRST_ITERATIONS = 15  # so that the estimate is close before any training
+
+
+def _matrix(weight: Tensor, axis: int) -> Tensor:
+    return weight.movedim(axis, 0).reshape(weight.shape[axis], -1)
+
+
+@fused
+def _spectral_norm(weight: Tensor, left: Tensor, right: Tensor, axis: int) -> Tensor:
+    return weight / (left * (_matrix(weight, axis) @ right)).sum()
+
+
+@fused
+def _power_iteration(weight: Tensor, left: Tensor, right: Tensor, axis: int, eps: float) -> None:
+    matrix = _matrix(weight, axis)
+    right.copy_(normalize(left @ matrix, 2, 0, eps))
+    left.copy_(normalize(matrix @ right, 2, 0, eps))
 
 
 @dataclass(frozen=True)
@@ -21,23 +39,15 @@ class _SpectralNorm(Derivation):
     iterations: int
     eps: float
 
-    def matrix(self, weight: Tensor) -> Tensor:
-        return weight.movedim(self.axis, 0).reshape(weight.shape[self.axis], -1)
-
     def compute(self, *sources: Tensor) -> Tensor:
         weight, left, right = sources
-        return weight / (left * (self.matrix(weight) @ right)).sum()
+        return _spectral_norm(weight, left, right, self.axis)
 
     @no_grad()
     def iterate(self, module: Module, count: int) -> None:
         weight, left, right = self.read_sources(module)
-        matrix = self.matrix(weight)
         for _ in range(count):
-            right.copy_(self.unit(left @ matrix))
-            left.copy_(self.unit(matrix @ right))
-
-    def unit(self, vector: Tensor) -> Tensor:
-        return vector / vector.norm().clamp(min=self.eps)
+            _power_iteration(weight, left, right, self.axis, self.eps)
 
     def prepare(self, module: Module) -> None:
         if module.training:
@@ -56,7 +66,7 @@ def spectral_norm(
         raise ValueError(f"n_power_iterations must be at least 1, not {n_power_iterations}.")
     axis = axis_of(int(getattr(module, "transposed", False)) if dim is None else dim, weight.dim())
     norm = _SpectralNorm(name, (f"{name}_orig", f"{name}_u", f"{name}_v"), axis, n_power_iterations, eps)
-    derive(module, norm, weight, *[Buffer(randn(size, dtype=weight.dtype)) for size in norm.matrix(weight).shape])
+    derive(module, norm, weight, *[Buffer(randn(size, dtype=weight.dtype)) for size in _matrix(weight, axis).shape])
     norm.iterate(module, FIRST_ITERATIONS)
     return module
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from math import prod
@@ -13,9 +14,9 @@ from rushlight.core.data import number
 from rushlight.core.functions.arguments import expect_tensor
 from rushlight.core.functions.spatial.sizes import Margins
 from rushlight.core.fused import fused
-from rushlight.core.tensor import Tensor, from_value, taped
+from rushlight.core.tensor import Tensor, from_value, taped, wrap
 from rushlight.graph.elementwise import IDENTITY
-from rushlight.graph.node import Node, Number, Shape, ShapeError, V, checked_shape
+from rushlight.graph.node import Node, Number, Shape, ShapeError, V, checked_shape, constant
 from rushlight.graph.views import CONCATENATE, OVERWRITE, SLICE, Region, band, expand
 
 MODES = "constant", "reflect", "replicate", "circular"
@@ -73,31 +74,41 @@ def _extend(x: V, margins: Margins, mode: str) -> V:
     return x
 
 
-@fused
-def _from_own_cells(x: Tensor, added: Margins, removed: Margins, mode: str) -> Tensor:
-    if mode == "circular":
-        return from_value(IDENTITY(_extend(trim(taped(x), removed), added, mode)))
-    return from_value(IDENTITY(trim(_extend(taped(x), added, mode), removed)))
+@dataclass(frozen=True, eq=False)  # a fused call then tells one from another at a glance
+class _Edges:
+    added: Margins
+    removed: Margins
+    mode: str
 
 
 @lru_cache(maxsize=1024)
-def _added_and_removed(cells: tuple[int, ...]) -> tuple[Margins, Margins]:
+def _edges(mode: str, *cells: int) -> _Edges:
+    if mode not in MODES:
+        raise NotImplementedError(f"The padding mode must be one of {MODES}, not {mode!r}.")
     pairs = list(zip(cells[::2], cells[1::2]))[::-1]
-    return tuple((max(a, 0), max(b, 0)) for a, b in pairs), tuple((max(-a, 0), max(-b, 0)) for a, b in pairs)
+    added, removed = (tuple((max(sign * a, 0), max(sign * b, 0)) for a, b in pairs) for sign in (1, -1))
+    return _Edges(added, removed, mode)
+
+
+@fused
+def _pad(x: Tensor, edges: _Edges, value: Tensor | None = None) -> Tensor:
+    source, added, removed = taped(x), edges.added, edges.removed
+    if edges.mode == "constant":
+        result = surround(trim(source, removed), added, constant(0, x.dtype) if value is None else value._read())
+    elif edges.mode == "circular":
+        result = _extend(trim(source, removed), added, edges.mode)
+    else:
+        result = trim(_extend(source, added, edges.mode), removed)
+    return from_value(IDENTITY(result) if result is source else result)
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None) -> Tensor:
     """Add cells (before, after) to the last dimension, then to the one before it, and so on. Negative counts cut."""
-    expect_tensor(input)
-    if len(pad) % 2 or len(pad) > 2 * len(input._shape):
+    if len(pad) > 2 * len(expect_tensor(input)._shape) or len(pad) % 2:
         raise ShapeError(f"pad expects at most one pair of counts per dimension, but got {pad} for {input._shape}.")
-    if mode not in MODES:
-        raise NotImplementedError(f"The padding mode must be one of {MODES}, not {mode!r}.")
-    if value and mode != "constant":
-        raise RuntimeError(f"Padding in {mode!r} mode takes no value, but got {value}.")
-    added, removed = _added_and_removed(tuple(map(operator.index, pad)))
+    edges = _edges(mode, *map(operator.index, pad))
+    if not value:
+        return _pad(input, edges)
     if mode != "constant":
-        return _from_own_cells(input, added, removed, mode)
-    source = taped(input)
-    result = surround(trim(source, removed), added, number(float(value or 0), source.dtype))
-    return from_value(IDENTITY(result) if result is source else result)
+        raise RuntimeError(f"Padding in {mode!r} mode takes no value, but got {value}.")
+    return _pad(input, edges, wrap(number(float(value), input.dtype)))

@@ -9,6 +9,7 @@ from rushlight.core.functions.arguments import expect_tensor
 from rushlight.core.functions.spatial.padding import trim
 from rushlight.core.functions.spatial.pooling import Sliding
 from rushlight.core.functions.spatial.sizes import Sizes, check_layout, per_axis, reaches, window_counts
+from rushlight.core.fused import fused
 from rushlight.core.tensor import Tensor, from_value, taped
 from rushlight.graph.node import Shape, ShapeError, V, checked_shape
 from rushlight.graph.views import FOLD, PERMUTE, Windows, reshape
@@ -31,6 +32,7 @@ def _swap_taps(x: V) -> V:
     return PERMUTE(x, attrs=(*range(lead), lead + 2, lead + 3, lead, lead + 1))
 
 
+@fused
 def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
     """(N, C, H, W) → (N, C × taps, patches)."""
     expect_tensor(input)
@@ -41,6 +43,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     return from_value(reshape(_swap_taps(plan.cut(taped(input), 0)), columns))
 
 
+@fused
 def fold(
     input: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:

@@ -6,9 +6,10 @@ Windows are laid out as (..., *positions, *taps), so every pooling is a reductio
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from math import inf, prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from rushlight.core.functions.spatial.sizes import (
     window_counts,
 )
 from rushlight.core.functions.spatial.uneven import Uneven
+from rushlight.core.fused import fused
 from rushlight.core.tape import Taped
 from rushlight.core.tensor import Tensor, from_value, taped
 from rushlight.graph.dtypes import bool_, int64
@@ -37,7 +39,8 @@ from rushlight.graph.views import SUM, UNFOLD, Windows, expand, reshape
 OutputSize = int | Sequence[int | None] | None
 
 
-class Sliding(NamedTuple):
+@dataclass(frozen=True, eq=False)  # a fused call then tells one from another at a glance
+class Sliding:
     """Windows of one size, at a fixed stride."""
 
     windows: Windows
@@ -50,8 +53,9 @@ class Sliding(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _sliding(
-    name: str, axes: int, shape: Shape, kernel: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil: bool
+    kind: str, axes: int, shape: Shape, kernel: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil: bool
 ) -> Sliding:
+    name = f"{kind}{axes}d"
     check_layout(name, shape, axes)
     kernel, dilation = per_axis("kernel_size", kernel, axes), per_axis("dilation", dilation, axes)
     stride = kernel if stride is None or stride == () else per_axis("stride", stride, axes)
@@ -68,7 +72,8 @@ def _sliding(
 
 
 @lru_cache(maxsize=256)
-def _adaptive(name: str, axes: int, shape: Shape, output: OutputSize) -> Sliding | Uneven:
+def _adaptive(kind: str, axes: int, shape: Shape, output: OutputSize) -> Sliding | Uneven:
+    name = f"{kind}{axes}d"
     check_layout(name, shape, axes)
     space = shape[-axes:]
     wanted = output if isinstance(output, Sequence) else (output,) * axes
@@ -77,7 +82,7 @@ def _adaptive(name: str, axes: int, shape: Shape, output: OutputSize) -> Sliding
     counts = per_axis("output_size", [size if count is None else count for count, size in zip(wanted, space)], axes)
     if not any(size % count for size, count in zip(space, counts)):
         kernel = tuple(size // count for size, count in zip(space, counts))
-        return _sliding(name, axes, shape, kernel, kernel, 0, 1, False)
+        return _sliding(kind, axes, shape, kernel, kernel, 0, 1, False)
     check_fits(8 * prod(checked_shape((*shape[:-axes], *counts))))
     return Uneven(shape, counts)
 
@@ -91,7 +96,8 @@ def _total(windows: V, axes: int) -> V:
     return reshape(SUM(windows, attrs=tuple(range(rank, rank + axes))), windows.shape[:rank])
 
 
-def _largest(x: Tensor, axes: int, plan: Sliding | Uneven, with_indices: bool) -> Any:
+@fused
+def _max_pool(x: Tensor, axes: int, plan: Sliding | Uneven, with_indices: bool) -> Any:
     if x.dtype is bool_:
         raise RuntimeError("Max pooling does not take booleans. Convert them with .float().")
     if isinstance(plan, Uneven):
@@ -109,11 +115,6 @@ def _largest(x: Tensor, axes: int, plan: Sliding | Uneven, with_indices: bool) -
     return values, from_value(reshape(MIN(WHERE(hits, places, places.literal(prod(space) - 1)), attrs=taps), shape))
 
 
-def _floating(name: str, x: Tensor) -> Taped:
-    check_floating(expect_tensor(x), name)
-    return taped(x)
-
-
 def max_pool(
     axes: int,
     x: Tensor,
@@ -124,10 +125,23 @@ def max_pool(
     ceil_mode: bool,
     return_indices: bool,
 ) -> Any:
-    name = f"max_pool{axes}d"
-    expect_tensor(x)
-    plan = _sliding(name, axes, x._shape, *map(hashable, (kernel_size, stride, padding, dilation, ceil_mode)))
-    return _largest(x, axes, plan, return_indices)
+    window = hashable(kernel_size), hashable(stride), hashable(padding), hashable(dilation)
+    return _max_pool(x, axes, _sliding("max_pool", axes, expect_tensor(x)._shape, *window, ceil_mode), return_indices)
+
+
+@fused
+def _avg_pool(x: Tensor, axes: int, plan: Sliding, count_include_pad: bool, divisor_override: int | None) -> Tensor:
+    check_floating(x, f"avg_pool{axes}d")
+    if divisor_override == 0:
+        raise RuntimeError("divisor_override must not be zero.")
+    total = _total(plan.cut(taped(x), 0), axes)
+    # What ceil_mode adds never counts, whether or not the padding does.
+    uncounted = tuple((0, after - before) for before, after in plan.margins) if count_include_pad else plan.margins
+    if divisor_override is not None or not any(map(any, uncounted)):
+        return from_value(total / (divisor_override or prod(plan.windows.size)))
+    space = [size + sum(a) - sum(b) for size, a, b in zip(x._shape[-axes:], plan.margins, uncounted)]
+    ones = expand(constant(1, x.dtype), (1,) * (len(x._shape) - axes) + tuple(space))
+    return from_value(total / total.lift(_total(Sliding(plan.windows, uncounted).cut(ones, 0), axes)))
 
 
 def avg_pool(
@@ -140,36 +154,29 @@ def avg_pool(
     count_include_pad: bool,
     divisor_override: int | None = None,
 ) -> Tensor:
-    name = f"avg_pool{axes}d"
-    source = _floating(name, x)
-    plan = _sliding(name, axes, x._shape, *map(hashable, (kernel_size, stride, padding, 1, ceil_mode)))
-    if divisor_override == 0:
-        raise RuntimeError("divisor_override must not be zero.")
-    total = _total(plan.cut(source, 0), axes)
-    # What ceil_mode adds never counts, whether or not the padding does.
-    uncounted = tuple((0, after - before) for before, after in plan.margins) if count_include_pad else plan.margins
-    if divisor_override is not None or not any(map(any, uncounted)):
-        return from_value(total / (divisor_override or prod(plan.windows.size)))
-    space = [size + sum(a) - sum(b) for size, a, b in zip(x._shape[-axes:], plan.margins, uncounted)]
-    ones = expand(constant(1, x.dtype), (1,) * (len(x._shape) - axes) + tuple(space))
-    return from_value(total / total.lift(_total(Sliding(plan.windows, uncounted).cut(ones, 0), axes)))
+    window = hashable(kernel_size), hashable(stride), hashable(padding), 1
+    plan = _sliding("avg_pool", axes, expect_tensor(x)._shape, *window, ceil_mode)
+    return _avg_pool(x, axes, plan, count_include_pad, divisor_override)
 
 
 def adaptive_max_pool(axes: int, x: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
-    name = f"adaptive_max_pool{axes}d"
-    expect_tensor(x)
-    return _largest(x, axes, _adaptive(name, axes, x._shape, hashable(output_size)), return_indices)
+    plan = _adaptive("adaptive_max_pool", axes, expect_tensor(x)._shape, hashable(output_size))
+    return _max_pool(x, axes, plan, return_indices)
+
+
+@fused
+def _adaptive_avg_pool(x: Tensor, axes: int, plan: Sliding | Uneven) -> Tensor:
+    check_floating(x, f"adaptive_avg_pool{axes}d")
+    if isinstance(plan, Uneven):
+        return from_value(plan.mean(taped(x)))
+    if plan.windows.size == x._shape[-axes:]:
+        return from_value(mean(taped(x), plan.windows.axes))
+    return from_value(_total(plan.cut(taped(x), 0), axes) / prod(plan.windows.size))
 
 
 def adaptive_avg_pool(axes: int, x: Tensor, output_size: OutputSize) -> Tensor:
-    name = f"adaptive_avg_pool{axes}d"
-    source = _floating(name, x)
-    plan = _adaptive(name, axes, x._shape, hashable(output_size))
-    if isinstance(plan, Uneven):
-        return from_value(plan.mean(source))
-    if plan.windows.size == x._shape[-axes:]:
-        return from_value(mean(source, plan.windows.axes))
-    return from_value(_total(plan.cut(source, 0), axes) / prod(plan.windows.size))
+    plan = _adaptive("adaptive_avg_pool", axes, expect_tensor(x)._shape, hashable(output_size))
+    return _adaptive_avg_pool(x, axes, plan)
 
 
 def max_pool1d(
