@@ -1,15 +1,13 @@
 """`compile(model.eval())`: it keeps its weights packed, and still follows every change and gives every gradient."""
 
-import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import rushlight
 from rushlight import autograd, nn
-from rushlight.backends.cpu import memory
 from rushlight.core import preparation
-from tests.backends.cpu.probes import planning_for, target_named
+from tests.backends.cpu.probes import held_bytes, planning_for, target_named
 from tests.properties.fence import fenced_memory
 from tests.support import assert_close, threads
 
@@ -107,11 +105,9 @@ def test_unrelated_results_each_take_a_backward_pass():
 
 @rushlight.no_grad()
 def test_a_deleted_model_takes_its_packed_weights_with_it():
-    gc.collect()
-    before = memory._heap.used_bytes
+    before = held_bytes()
     rushlight.compile(nn.Linear(512, 512).eval())(rushlight.ones(8, 512))
-    gc.collect()
-    assert memory._heap.used_bytes - before < 512 * 512
+    assert held_bytes() - before < 512 * 512
 
 
 @rushlight.no_grad()

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import rushlight
+from tests.backends.cpu.probes import requests_noted
 from tests.operations.checks import gradients, leaves
 from tests.properties.fence import fenced_memory
-from tests.properties.training import programs_run
 from tests.support import SEEDS, assert_close, assert_same, threads, to_numpy
 
 
@@ -190,9 +190,9 @@ def test_the_graph_does_not_grow_with_the_steps():
     sizes = []
     for steps in 3, 3000:
         x = rushlight.tensor(np.ones((steps, 2), "float32"))
-        with programs_run() as programs:
+        with requests_noted() as requests:
             assert rushlight.scan(accumulate, rushlight.zeros(2), x)[0].tolist() == [steps] * 2
-        sizes.append(sum(len(program.lines) for program in programs))
+        sizes.append(sum(len(request.program.lines) for request in requests))
     assert sizes[0] == sizes[1]
 
 

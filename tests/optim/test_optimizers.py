@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rushlight
 from rushlight import optim
 from rushlight.backends import cpu
+from rushlight.core import pending
 from tests.optim.problem import parameters, stepper, train, values
 
 SETTINGS = [
@@ -62,6 +65,7 @@ def test_has_pytorchs_defaults(name):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_new_rates_and_momenta_need_no_new_plan(compiled, monkeypatch):
+    monkeypatch.setattr(pending, "known", mock.Mock(schedules={}))  # so that each evaluation asks
     plans, plan_for = [], cpu.plan_for
     monkeypatch.setattr(cpu, "plan_for", lambda request: plans.append(plan_for(request)) or plans[-1])
     params = parameters(rushlight)

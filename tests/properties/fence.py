@@ -33,7 +33,7 @@ def fenced_memory():
         _forbid(start - PAGE)
         _forbid(start + inside)
         block.address = (start + inside - size) // ALIGNMENT * ALIGNMENT
-        block.owner = memory, block.address - start + PAGE
+        block.owner = memory, block.address - start + PAGE, block.address
 
     def fresh_arena_address(arena, size):
         arena.block = None

@@ -12,7 +12,8 @@ from rushlight import nn
 from rushlight.core.evaluation import MAX_PENDING
 from rushlight.graph.node import Node
 from rushlight.graph.products import CONTRACT
-from tests.properties.training import Training, batch, programs_run
+from tests.backends.cpu.probes import requests_noted
+from tests.properties.training import Training, batch
 from tests.support import assert_close, assert_same, threads, to_numpy
 
 
@@ -37,9 +38,9 @@ def train_with_reads(reads):
 def test_reading_neither_changes_a_result_nor_repeats_a_product(reads):
     results, products = [], []
     for each in reads, []:
-        with programs_run() as programs:
+        with requests_noted() as requests:
             results.append(train_with_reads(each))
-        products.append(sum(line[0] is CONTRACT for program in programs for line in program.lines))
+        products.append(sum(line[0] is CONTRACT for request in requests for line in request.program.lines))
     assert_close(*results)
     assert products[0] == products[1] > 0
 
@@ -133,9 +134,9 @@ def test_a_failed_read_spares_other_work():
 
 def test_a_wrong_shape_raises_at_once_and_computes_nothing():
     x = rushlight.ones(2, 3).exp()
-    with programs_run() as programs, pytest.raises(RuntimeError, match=r"\(2, 3\).*\(4, 5\)"):
+    with requests_noted() as requests, pytest.raises(RuntimeError, match=r"\(2, 3\).*\(4, 5\)"):
         x @ rushlight.ones(4, 5)
-    assert not programs
+    assert not requests
 
 
 def test_random_numbers_do_not_depend_on_cuts_or_threads():
@@ -155,19 +156,19 @@ def test_random_numbers_do_not_depend_on_cuts_or_threads():
 
 def test_a_new_python_number_needs_no_new_plan():
     x = rushlight.tensor([1.0, 2.0])
-    with programs_run() as programs:
+    with requests_noted() as requests:
         results = [(x * factor).tolist() for factor in (2.5, 3.5, 4.5)]
     assert results == [[2.5, 5], [3.5, 7], [4.5, 9]]
-    assert programs[1] == programs[2]
+    assert requests[1].program == requests[2].program
 
 
 def test_a_long_chain_is_cut_and_walked_without_recursion():
     x = rushlight.ones(3, dtype=rushlight.float64, requires_grad=True)
     y = x
-    with programs_run() as programs:
+    with requests_noted() as requests:
         for _ in range(MAX_PENDING + 100):
             y = y + x
-    assert programs
+    assert requests
     y.sum().backward()
     assert y.tolist() == x.grad.tolist() == [MAX_PENDING + 101] * 3
 

@@ -1,13 +1,9 @@
 """A small model with every kind of lasting state, and a way to watch which plans run."""
 
-from contextlib import contextmanager
-from unittest import mock
-
 import numpy as np
 
 import rushlight
 from rushlight import nn
-from rushlight.backends import cpu
 
 
 def batch(seed, rows=6):
@@ -36,16 +32,3 @@ class Training:
 
     def state(self):
         return [dict(self.model.state_dict()), self.optimizer.state_dict()["state"]]
-
-
-@contextmanager
-def programs_run():
-    """The list of programs that the block asks a plan for."""
-    programs, plan_for = [], cpu.plan_for
-
-    def noting(request):
-        programs.append(request.program)
-        return plan_for(request)
-
-    with mock.patch.object(cpu, "plan_for", noting):
-        yield programs

@@ -41,6 +41,7 @@ class Plan:
     inputs: int
     arena_bytes: int
     scratch_bytes: int  # for each thread
+    results: Sequence[Term] = ()  # what was asked for: outputs, inputs, and views of those
     preparation: Plan | None = None  # of the same inputs; its outputs are further inputs of this one
 
     @cached_property
@@ -188,4 +189,4 @@ def place(
         buffer: Place(ARENA, offsets[partial], buffer.strides, None, aligned(buffer.bytes))
         for buffer, partial in partials.items()
     }
-    return Plan(tasks, places, redirected, outputs, inputs, arena_bytes, scratch_bytes)
+    return Plan(tasks, places, redirected, outputs, inputs, arena_bytes, scratch_bytes, outputs)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import count
 
 from rushlight.compiler.arena import aligned
-from rushlight.compiler.builder import Builder, natural_order
+from rushlight.compiler.builder import Builder
 from rushlight.compiler.fusion import fuse, reduction_kernel
 from rushlight.compiler.kernels import Access, Kernel
 from rushlight.compiler.loops import open_loops
 from rushlight.compiler.lowering import Rule, lower
 from rushlight.compiler.placement import Plan, place
 from rushlight.compiler.request import Machine, Request
+from rushlight.compiler.results import house
 from rushlight.compiler.tasks import Task, cut, default_split, form_tasks
 from rushlight.compiler.terms import ASSEMBLE, INPUT, Term
 from rushlight.graph.affine import identity
@@ -22,24 +22,16 @@ from rushlight.graph.node import DATA, Op
 def make_plan(request: Request, machine: Machine, rules: Mapping[Op, Rule]) -> Plan:
     builder = Builder(machine, request.steady)
     program = request.program
-    numbers = count()
-    inputs = [builder.input(next(numbers), *line[1]) for line in program.lines if line[0] is DATA]
+    layouts = [line[1] for line in program.lines if line[0] is DATA]
+    inputs = [builder.input(number, *layout[:3]) for number, layout in enumerate(layouts)]
     terms = lower(builder, program, iter(inputs), rules)
-    replaced = {each.output: each for each in request.replacements}
-    outputs: dict[Term, None] = {}
-    in_place: dict[Term, Term] = {}
-    for line in program.outputs:
-        old = terms[replaced[line].input] if line in replaced else None
-        output = builder.own_buffer(terms[line], natural_order(terms[line] if old is None else old), outputs)
-        outputs[output] = None
-        if old is not None and replaced[line].in_place and old.strides == output.strides and output.size:
-            in_place[output] = old
+    results, outputs, in_place = house(builder, request, terms, layouts)
     prepared = _steady_frontier(builder.terms, outputs) if request.steady else []
     preparation = _schedule(builder.terms, prepared, {}, len(inputs), machine) if prepared else None
     for number, term in enumerate(prepared, len(inputs)):
         term.kind, term.attrs, term.args, term.sources = INPUT, number, (), None
     plan = _schedule(builder.terms, list(outputs), in_place, len(inputs) + len(prepared), machine)
-    plan.preparation = preparation
+    plan.results, plan.preparation = results, preparation
     return plan
 
 

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from math import prod
 from typing import Any, NamedTuple
 
-from rushlight.graph.affine import Index, Strides, order_of
+from rushlight.graph.affine import Index, Strides, dense, order_of
 from rushlight.graph.dtypes import DType
 from rushlight.graph.node import Shape
 
@@ -155,6 +155,11 @@ class Term:
     def is_counter(self) -> bool:
         """Whether it has no memory, and is read as the offsets that it would have."""
         return self.kind is POSITION and not self.stored
+
+    @property
+    def is_rearrangement(self) -> bool:
+        """Whether it lies in its base's memory without gaps, and fills that."""
+        return self.size == self.base.size and self.strides == dense(self.shape, self.order)
 
     @property
     def order(self) -> tuple[int, ...]:

@@ -51,14 +51,11 @@ class Compiled:
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self._function,)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.call(args, kwargs)
-
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if context.trace is not None:
             return self._function(*args, **kwargs)
         tensors: list[Tensor] = []
-        key = trees.flatten_call(args, kwargs, tensors, about), context.grad_enabled
+        key = trees.key_of_call(args, kwargs, tensors, about), context.grad_enabled
         try:
             entry = self._entries.get(key)
         except TypeError:  # an array, or another argument that could change unseen
@@ -101,7 +98,7 @@ class Compiled:
             entry.misses += 1
             return plain()
         self.traces += 1
-        call = TracedCall(self._function, (args, kwargs), key[0], tensors)
+        call = TracedCall(self._function, (args, kwargs), trees.flatten((args, kwargs), []), tensors)
         entry.misses += 1
         if attributes:
             call.trace.guards.append((describe, attributes))
@@ -124,7 +121,7 @@ class _CompiledModule:
         return cls.__bases__[1](*args, **kwargs)  # as when a container is sliced
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._compiled.call(args, kwargs)
+        return self._compiled.__call__(*args, **kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return compile, (self.__wrapped__,)

@@ -14,15 +14,23 @@ from rushlight.backends.cpu.memory import Block, Buffer, as_array, copy_of
 from rushlight.core.context import context
 from rushlight.graph.affine import dense
 from rushlight.graph.dtypes import DType
-from rushlight.graph.node import DATA, Node, Number, Shape, constant
-from rushlight.graph.views import View
+from rushlight.graph.node import DATA, PART, Node, Number, Shape, constant
+from rushlight.graph.views import Moves
+
+_blank = object.__new__
+
+
+def in_memory(layout: tuple[Any, ...], buffer: Buffer) -> Node:
+    node = _blank(Node)
+    node.op, node.args, node.attrs, node.data = DATA, (), layout, buffer
+    node.shape, node.dtype = layout[0], layout[1]
+    return node
 
 
 def from_array(array: np.ndarray, dtype: DType) -> Node:
     """A copy of `array`, converted to `dtype`."""
     context.imported_bytes += array.nbytes
-    shape = array.shape
-    return Node(DATA, (), (shape, dtype, dense(shape)), shape, dtype, copy_of(array, dtype))
+    return in_memory((array.shape, dtype, dense(array.shape)), copy_of(array, dtype))
 
 
 def unwritten(shape: Shape, dtype: DType) -> Node:
@@ -54,7 +62,7 @@ def fresh_number(value: Number, dtype: DType) -> Node:
     """Like `number`, but never merged with an equal one, so that a plan's key does not depend on the value."""
     array = np.array(value, dtype.numpy)
     address = addressof(c_char.from_buffer(array.data))  # several times quicker than array.ctypes
-    return Node(DATA, (), ((), dtype, ()), (), dtype, Buffer(address, array))
+    return in_memory(((), dtype, ()), Buffer(address, array))
 
 
 @lru_cache(maxsize=1024)
@@ -62,29 +70,33 @@ def _number(value: Number, dtype: DType) -> Node:
     return fresh_number(_converted(value, dtype).item(), dtype)
 
 
-def alias(node: Node, op: View, attrs: Any) -> Node | None:
+@lru_cache(maxsize=4096)
+def _placed(layout: tuple[Any, ...], moves: Moves) -> tuple[int, tuple[Any, ...]] | None:
+    (shape, dtype, strides), start = layout[:3], 0
+    for op, attrs in moves:
+        if (moved := op.layout(shape, strides, attrs)) is None:
+            return None
+        start, strides, shape = start + moved[0], moved[1], op.shape(shape, attrs)
+    return start * dtype.itemsize, (shape, dtype, strides, PART)
+
+
+def alias(node: Node, moves: Moves) -> Node | None:
     """A view of a computed node that shares its memory, or None where the layout needs a copy."""
-    layout = op.layout(node.shape, node.attrs[2], attrs)
-    if layout is None:
+    placed = _placed(node.attrs, moves)
+    if placed is None:
         return None
-    buffer = Buffer(node.data.address + layout[0] * node.dtype.itemsize, node.data)
-    return DATA.make(op.shape(node.shape, attrs), node.dtype, layout[1], data=buffer)
+    offset, layout = placed
+    return in_memory(layout, Buffer(node.data.address + offset, node.data))
 
 
 def resolved(node: Node) -> Node:
     """`node` as an alias if it is a chain of views of a computed node; otherwise itself."""
-    chain, source = [], node
+    moves: list[Any] = []
+    source = node
     while source.op.is_view:
-        chain.append(source)
+        moves.append((source.op, source.attrs))
         source = source.args[0]
-    if source.op is not DATA:
-        return node
-    for view in reversed(chain):
-        viewed = alias(source, view.op, view.attrs)  # type: ignore[arg-type]
-        if viewed is None:
-            return node
-        source = viewed
-    return source
+    return (alias(source, tuple(reversed(moves))) or node) if moves and source.op is DATA else node
 
 
 def _holders(node: Node) -> int:

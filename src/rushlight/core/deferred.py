@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.core.fused import CallStep, Traced
+from rushlight.core.fused import UNREAD, CallStep, Traced
 from rushlight.core.recurrence import ScanStep
 from rushlight.core.tape import Bundle, Port, Step, Taped
 from rushlight.core.trace import placeholder
-from rushlight.graph.dtypes import bool_
-from rushlight.graph.node import Node, constant
-
-_NOTHING = constant(False, bool_)
+from rushlight.graph.node import Node
 
 
 def own_steps(results: Sequence[Step | None], start: Step) -> list[Step] | None:
@@ -47,10 +44,10 @@ class DeferredTape:
             step.edges = [edge and leaves.get(edge, edge) for edge in step.edges]
         # A gradient goes to a tensor, which may be any view of a storage, so each has an input apart from the values.
         inputs = [Taped(node, None) for node in stand_ins]
-        inputs += [Taped(placeholder(_NOTHING), leaf) for leaf in leaves.values()]
+        inputs += [Taped(placeholder(UNREAD), leaf) for leaf in leaves.values()]
         self.traced = Traced("compiled", inputs, results)
         self.edges = *[None] * len(stand_ins), *leaves
-        self.unused_args = [_NOTHING] * len(leaves)
+        self.unused_args = [UNREAD] * len(leaves)
 
     def record(self, values: list[Node]) -> list[Step | None]:
         """The edge of each result of a run that was given these values for the stand-ins."""

@@ -1,21 +1,17 @@
-"""When pending nodes are computed, which of them are kept, and what happens when a check fails."""
+"""When pending nodes are computed, and what happens when a check fails."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from sys import getrefcount
+from typing import Any
 
-from rushlight.backends import cpu
-from rushlight.backends.cpu.memory import Buffer
-from rushlight.compiler.request import Replacement, Request
 from rushlight.core.context import Journal, context, forbid_tracing
-from rushlight.core.data import owns_memory, resolved
-from rushlight.graph.node import DATA, PLACEHOLDER, Node
-from rushlight.graph.program import Call, Program, linearise
+from rushlight.core.data import resolved
+from rushlight.core.pending import compute
+from rushlight.graph.node import DATA, Node
 
 MAX_PENDING = 4096  # operations
 TOTAL_PENDING = 512  # the same, when a scalar is updated in place
@@ -34,8 +30,6 @@ if hasattr(os, "register_at_fork"):
         after_in_child=lambda: setattr(engine, "lock", threading.RLock()),
     )
 
-_UNHELD = next(map(getrefcount, {object(): 0}))  # the count for a key that only its dictionary holds
-
 
 def computed(node: Node) -> Node:
     """`node`'s value as a DATA node. Everything else that is pending and still wanted is computed with it."""
@@ -43,13 +37,12 @@ def computed(node: Node) -> Node:
         if (value := context.trace.value_of(node)) is not None:
             return value
         forbid_tracing("Reading a tensor's value")
-    if context.pending or context.checks or node.op is not DATA:
+    if node.op is not DATA or context.pending or context.checks:
         source = node
         while source.op.is_view:
             source = source.args[0]
         settle(source)
-        node = resolved(node)
-        if node.op is not DATA:
+        if node.op is not DATA and (node := resolved(node)).op is not DATA:
             settle(node)
     return node
 
@@ -61,17 +54,22 @@ def settle(*wanted: Node, undo_from: int | None = None) -> None:
     """
     if context.trace is not None:
         return
-    with engine.lock:
-        try:
-            _compute([*wanted, *context.checks, *_live_nodes()], context.journal)
-        except Exception:
-            journal = context.journal
-            _forget()
-            if undo_from is not None:
-                _undo(journal, undo_from)
-            _undo_failing(journal, with_statistics=undo_from is not None)
-            raise
-        _forget()
+    pending, checks, journal = context.pending, context.checks, context.journal
+    roots = [*wanted, *checks]
+    for weak in pending:
+        if (storage := weak()) is not None:
+            roots.append(storage.node)
+    if roots or pending:
+        with engine.lock:
+            try:
+                compute(roots, journal)
+            except Exception:
+                _forget(pending, checks, journal)
+                if undo_from is not None:
+                    _undo(journal, undo_from)
+                _undo_failing(journal, with_statistics=undo_from is not None)
+                raise
+    _forget(pending, checks, journal)
 
 
 def settle_if_large(most: int = MAX_PENDING) -> None:
@@ -99,12 +97,11 @@ def transaction() -> Iterator[None]:
         settle(undo_from=start if journal is context.journal else 0)
 
 
-def _live_nodes() -> list[Node]:
-    return [storage.node for weak in context.pending if (storage := weak()) is not None]
-
-
-def _forget() -> None:
-    context.pending, context.journal, context.checks = [], [], []
+def _forget(pending: list[Any], checks: list[Node], journal: Journal) -> None:
+    pending.clear()
+    checks.clear()
+    if journal:
+        context.journal = []  # a transaction tells by this that its first writes were computed
     context.imported_bytes = context.backwards = 0
 
 
@@ -122,59 +119,7 @@ def _undo_failing(journal: Journal, with_statistics: bool) -> None:
             continue
         if not (statistic and with_statistics):
             with suppress(Exception):
-                _compute([storage.node], [])
+                compute([storage.node], [])
                 kept.add(storage)
         if storage not in kept:
             storage.node = old
-
-
-def _compute(roots: list[Node], journal: Journal) -> None:
-    roots = [node for node in roots if node.op is not DATA]
-    if not roots:
-        return
-    numbers, lines, uses = linearise(roots)
-    written = _discount(journal, numbers, uses)
-    # A node with more references than the graph itself explains is held by a tensor, the tape or another graph.
-    held = [count > use + _UNHELD for count, use in zip(map(getrefcount, numbers), uses)]
-    outputs = {numbers[node] for node in roots}
-    inputs = []
-    for number in range(len(lines) - 1, -1, -1):
-        op = lines[number][0]
-        if op is DATA:
-            inputs.append(number)
-        elif op is PLACEHOLDER:
-            raise RuntimeError(
-                "This tensor was made inside a scan's step, or a compiled function that failed, so it has no value."
-            )
-        elif held[number] and number not in outputs:
-            if op.is_view or isinstance(op, Call):  # these stay pending, over arguments that are kept
-                for arg in lines[number][2:]:
-                    held[arg] = True
-            else:
-                outputs.add(number)
-    nodes = list(numbers)
-    replacements = tuple(
-        [Replacement(new, old, not held[old] and owns_memory(nodes[old])) for old, new in written.items()]
-    )
-    program = Program(tuple(lines), tuple(sorted(outputs)))
-    plan = cpu.plan_for(Request(program, replacements))
-    results = [nodes[number] for number in program.outputs]
-    plan.run([nodes[number].data for number in reversed(inputs)], partial(_realise, results, plan.layouts))
-
-
-def _discount(journal: Journal, numbers: dict[Node, int], uses: list[int]) -> dict[int, int]:
-    """Count the journal's references as explained, and pair each replaced input's line with its successor's."""
-    written = {}
-    for weak, old, _ in journal:
-        number = numbers.get(old)
-        if number is not None:
-            uses[number] += 1
-            storage = weak()
-            if old.op is DATA and storage is not None and storage.node.op is not DATA and storage.node in numbers:
-                written[number] = numbers[storage.node]
-    return written
-
-
-def _realise(nodes: list[Node], layouts: Sequence[object], buffers: list[Buffer]) -> None:
-    for node, layout, buffer in zip(nodes, layouts, buffers):
-        node.data, node.attrs, node.op, node.args = buffer, layout, DATA, ()

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from itertools import starmap
+from operator import not_
 from typing import Any, NamedTuple, TypeVar, cast
 
 from rushlight.core import trees
 from rushlight.core.context import context
 from rushlight.core.tape import Bundle, Port, Step, Taped, walk
-from rushlight.core.tensor import Tensor, wrap
+from rushlight.core.tensor import Tensor, operands, wrap
 from rushlight.core.trace import Trace, placeholder, tracing
 from rushlight.graph.dtypes import bool_
-from rushlight.graph.node import Node
+from rushlight.graph.node import Node, applied, constant
 from rushlight.graph.program import CALL, INPUTS, PICK, Body, Program, linearise
 
 F = TypeVar("F", bound=Callable[..., Any])
 MAX_SIGNATURES = 512
+UNREAD = constant(False, bool_)  # passed for an input that a body does not read
 
 
 class Traced:
@@ -25,24 +28,25 @@ class Traced:
     def __init__(self, name: str, inputs: Sequence[Taped], outputs: Sequence[Taped]) -> None:
         self.inputs = inputs
         self.outputs = outputs
-        numbers, lines, _ = linearise([value.node for value in (*inputs, *outputs)])
+        numbers, lines, uses = linearise([value.node for value in (*inputs, *outputs)])
         # Leaves beyond the inputs are data that the function made for itself.
         self.constants = [node for node in numbers if node.op in INPUTS][len(inputs) :]
         program = Program(tuple(lines), tuple(numbers[value.node] for value in outputs))
         self.body = Body(name, program, [(value.shape, value.dtype) for value in outputs])
+        self.reads = [bool(uses[numbers[each.node]]) or numbers[each.node] in program.outputs for each in inputs]
         self.derivatives: dict[tuple[int, ...], tuple[Traced, list[int]]] = {}
 
-    def __call__(self, nodes: list[Node], edges: Sequence[Step | None]) -> list[tuple[Node, Step | None]]:
-        call = Node(CALL, nodes + self.constants, self.body, (), bool_)
-        results = [Node(PICK, (call,), position, *result) for position, result in enumerate(self.body.results)]
-        if not any(edges):
-            return [(node, None) for node in results]
-        step = CallStep(edges)
-        step.args, step.attrs = nodes, self
-        return [
-            (node, output.edge and Port(step, position))
-            for position, (node, output) in enumerate(zip(results, self.outputs))
-        ]
+    def __call__(self, nodes: list[Node], edges: Sequence[Step | None] | None) -> list[tuple[Node, Step | None]]:
+        call = (applied(CALL, nodes + self.constants, self.body),)
+        step = None
+        if edges and any(edges):
+            step = CallStep(edges)
+            step.args, step.attrs = nodes, self
+        results: list[tuple[Node, Step | None]] = []
+        for output in self.outputs:
+            position = len(results)
+            results.append((applied(PICK, call, position), step and output.edge and Port(step, position)))
+        return results
 
     def derivative(self, given: tuple[int, ...]) -> tuple[Traced, list[int]]:
         """The function from the inputs and the gradients of the `given` outputs to the gradients of some inputs.
@@ -70,7 +74,12 @@ class CallStep(Step):
     def backward(self, grad: Bundle, record: bool) -> Sequence[Any]:
         given = tuple(sorted(grad))
         traced, receivers = self.attrs.derivative(given)
-        values = [*self.saved_args(record), *[grad[position] for position in given]]
+        if True in traced.reads[: len(self.edges)]:
+            values = [*self.saved_args(record)]
+        else:  # a function that only moves elements, say, can be gone through again after its values are freed
+            values = [Taped(UNREAD, None) if record else UNREAD] * len(self.edges)
+        for position in given:
+            values.append(grad[position])
         grads: list[Any] = [None] * len(self.edges)
         if record:
             results = traced([value.node for value in values], [value.edge for value in values])
@@ -87,12 +96,10 @@ class _Entry(NamedTuple):
     written: list[int]  # the arguments that the function changes in place; their new values are the first outputs
 
 
-def _about(tensor: Tensor) -> object:
-    return tensor._shape, tensor.dtype, context.grad_enabled and tensor._tape() is not None
-
-
-def _trace(function: Callable[..., Any], signature: trees.Structure, tensors: list[Tensor]) -> _Entry:
+def _trace(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Entry:
     trace = Trace(fixes_numbers=True)
+    tensors: list[Tensor] = []
+    signature = trees.flatten(([wrap(arg) if isinstance(arg, Node) else arg for arg in args], kwargs), tensors)
     inputs = [
         Taped(placeholder(tensor), Step() if context.grad_enabled and tensor._tape() else None) for tensor in tensors
     ]
@@ -108,37 +115,50 @@ def _trace(function: Callable[..., Any], signature: trees.Structure, tensors: li
     return _Entry(Traced(function.__name__.strip("_"), inputs, outputs), structure, written)
 
 
+def _write(targets: list[Tensor], values: list[tuple[Node, Step | None]]) -> None:
+    for target, (node, edge) in zip(targets, values):
+        if edge is None and target._view is None:
+            if context.trace is not None:
+                context.trace.before_write(target)
+            target._storage.write(node, statistic=True)
+        else:
+            target._write(wrap(node, edge))
+
+
 def fused(function: F) -> F:
     """Record each call of `function` as one node. The compiler still sees inside it, and derivatives still work.
 
     It may depend only on its arguments: tensors, hashable Python values, and tuples, lists and dictionaries of them.
     Each new Python value is traced again, so pass one that changes, such as a learning rate, as a tensor. It may
-    change its arguments in place. It draws no random numbers, and its results alias nothing.
+    change its arguments in place. It draws no random numbers, and its results alias nothing. A bare node, passed by
+    position, serves as a tensor without a gradient.
     """
     entries: dict[object, _Entry] = {}
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         tensors: list[Tensor] = []
-        signature = trees.flatten_call(args, kwargs, tensors, _about)
+        key: list[Any] = [trees.key_of_call(args, kwargs, tensors, type)]
+        nodes, edges = operands(tensors)
+        for node in nodes:
+            key.append(node.shape)
+            key.append(node.dtype)
+        if edges is not None:
+            key += map(not_, edges)
         try:
-            entry = entries.get(signature)
+            entry = entries.get(signature := tuple(key))
         except TypeError as error:
             raise TypeError(f"{function.__name__.strip('_')} takes tensors and plain values ({error}).") from None
         if entry is None:
             if len(entries) >= MAX_SIGNATURES:
                 entries.clear()
-            entry = entries[signature] = _trace(function, signature, tensors)
-        edges = [tensor._tape() for tensor in tensors] if context.grad_enabled else ()
-        values = entry.traced([tensor._read() for tensor in tensors], edges)
-        for position, (node, edge) in zip(entry.written, values):
-            target = tensors[position]
-            if edge is None and target._view is None:
-                if context.trace is not None:
-                    context.trace.before_write(target)
-                target._storage.write(node, statistic=True)
-            else:
-                target._write(wrap(node, edge))
-        return trees.unflatten(entry.result, iter([wrap(*value) for value in values[len(entry.written) :]]))
+            entry = entries[signature] = _trace(function, args, kwargs)
+        traced, result, written = entry
+        values = traced(nodes, edges)
+        if written:
+            _write([tensors[position] for position in written], values)
+        if result[0] is Tensor:
+            return wrap(*values[-1])
+        return trees.unflatten(result, starmap(wrap, values[len(written) :]))
 
     return cast(F, call)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -27,12 +26,19 @@ class Prepared:
         self.buffers: list[Buffer] = []
 
 
+def _keep(known: Prepared, layouts: object, buffers: list[Buffer]) -> None:
+    known.buffers = buffers
+
+
+_NOTHING = Prepared([], None)
 # The only strong references. They are filed under a model's first weight, so that they go when it does.
 _latest: WeakKeyDictionary[Storage, dict[tuple[object, object], Prepared]] = WeakKeyDictionary()
 
 
 def prepared(plan: Executable, storages: list[Storage], weights: list[Node], inputs: list[Buffer]) -> Prepared:
     """The further inputs that `plan` needs. `weights` are the nodes that the `storages` hold now."""
+    if not storages:
+        return _NOTHING
     latest = _latest.setdefault(storages[0], {})
     key = tuple(map(id, storages)), plan.preparation and plan.preparation.fingerprint
     known = latest.pop(key, None)
@@ -43,6 +49,6 @@ def prepared(plan: Executable, storages: list[Storage], weights: list[Node], inp
             del latest[next(iter(latest))]
         known = Prepared(weights, plan.preparation)
         if plan.preparation is not None:
-            plan.preparation.run(inputs, partial(known.buffers.__setitem__, slice(None)))
+            plan.preparation.run(inputs, _keep, known)
     latest[key] = known
     return known

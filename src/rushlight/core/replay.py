@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import repeat
 from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
@@ -13,23 +12,24 @@ from rushlight.backends import cpu
 from rushlight.backends.cpu.memory import Buffer
 from rushlight.compiler.request import Replacement, Request
 from rushlight.core import trees
-from rushlight.core.data import fresh_number
+from rushlight.core.data import fresh_number, in_memory
 from rushlight.core.deferred import DeferredTape
 from rushlight.core.evaluation import computed
 from rushlight.core.preparation import Prepared, prepared
 from rushlight.core.tape import Step, Taped
-from rushlight.core.tensor import Moves, Tensor, wrap
+from rushlight.core.tensor import Tensor, wrap
 from rushlight.core.trace import Announced, Trace, announcements
 from rushlight.graph.elementwise import IDENTITY
 from rushlight.graph.node import DATA, PLACEHOLDER, Node
 from rushlight.graph.program import Program, linearise
+from rushlight.graph.views import Moves
 
 if TYPE_CHECKING:
     from rushlight.backends.cpu.executable import Bound, Executable
 
 Source = Callable[[Sequence[Tensor]], Tensor]  # finds a tensor, given the call's arguments
 MAX_LAYOUTS = 16
-_node_of, _edge_of, _layout_of, _data_of = map(attrgetter, ("node", "_edge", "attrs", "data"))
+_node_of, _edge_of = attrgetter("node"), attrgetter("_edge")
 
 
 class Recording(NamedTuple):
@@ -45,10 +45,6 @@ class Recording(NamedTuple):
 
 def _form(grad: Tensor | Node | None) -> object:
     return None if grad is None else (grad.shape, grad.dtype)
-
-
-def _tensor(layout: Any, buffer: Buffer, edge: Step | None = None) -> Tensor:
-    return wrap(Node(DATA, (), layout, layout[0], layout[1], buffer), edge)
 
 
 def _gradient(tensor: Tensor, _: Sequence[Tensor]) -> Any:
@@ -82,6 +78,8 @@ class Delivery(NamedTuple):
     views: list[tuple[int, Moves]]  # of which result
 
     def __call__(self, results: list[Tensor]) -> Any:
+        if self.structure[0] is Tensor and not self.views:
+            return results[0]
         for place, moves in self.views:
             view = results[place].detach()
             for move in moves:
@@ -144,7 +142,7 @@ class Replay:
             *[old for _, old, _ in recording.indirect],
         ]
         numbers, self.lines, _ = linearise([*stand_ins, *roots])
-        self.constants = [node for node in numbers if node.op is DATA]
+        self.constants = [node.data for node in numbers if node.op is DATA]
         if sum(node.op is PLACEHOLDER for node in numbers) != len(stand_ins):
             raise RuntimeError("A compiled function used a tensor that was made inside a trace that failed.")
         self.outputs = tuple(numbers[root] for root in roots)
@@ -154,7 +152,13 @@ class Replay:
             for storage, line in zip(self.written, self.outputs[len(values) :])
             if storage in trace.inputs
         )
-        self.steady = 0 if self.written or recording.has_effects() else len(self.storages)
+        # The same for each rewritten source, unless it only takes another's value.
+        changes = zip(
+            [(old, new) for _, old, new in recording.indirect if new is not old],
+            self.outputs[len(values) - len(self.rewritten) :],
+        )
+        self.successions = [None if new.op is PLACEHOLDER else (line, numbers[old]) for (old, new), line in changes]
+        self.is_pure = not (self.written or recording.has_effects())
         self.plans: dict[object, Executable] = {}
         self.ready: _Ready | None = None
         self.tape = None if steps is None else DeferredTape(steps, stand_ins, results)
@@ -166,7 +170,7 @@ class Replay:
             if getter() != value:
                 return False
         self.announcement = latest
-        if list(map(_edge_of, self.watched)) != self.edges:
+        if self.watched and list(map(_edge_of, self.watched)) != self.edges:
             return False
         for tensor, had in self.had_grads:
             if _form(tensor._grad) != had:
@@ -175,34 +179,42 @@ class Replay:
 
     def serves(self, tensors: Sequence[Tensor]) -> bool:
         """Whether no write can reach a value by a way that the trace did not see, and no work would be done twice."""
-        if self.steady:
+        if self.is_pure:
             return self.tape is None or not self.tape.used
-        storages = [source(tensors)._storage for source in self.sources]
+        storages = []
+        for source in self.sources:
+            storages.append(source(tensors)._storage)
         for source in self.rewritten:
             storage = source(tensors)._storage
             if storage in self.touched or storages.count(storage) > 1:
                 return False
-        return not any(storage in self.touched and storage in self.written for storage in storages)
+        return self.touched.isdisjoint(storages) or set(self.written).isdisjoint(storages)
 
     def run(self, tensors: Sequence[Tensor], numbers: list[Node] | None = None) -> Any:
+        targets, private = [], []
+        for source in self.rewritten:
+            targets.append(target := source(tensors))
+            private.append(target._view is None and target._storage.is_private())
         others = numbers or []
         if self.getters and numbers is None:
             others = [fresh_number(getter(), dtype) for getter, dtype in self.getters]
         for source in self.sources:
             node = source(tensors)._read()
             others.append(node if node.op is DATA else computed(node))
-        if self.steady:
+        if self.is_pure:
             return self._evaluate(others)
         self._compute_storages()
         for storage in self.succeeded:  # the plan overwrites these
             storage.make_private()
-        nodes = list(map(_node_of, self.storages)) + others
-        plan = self._plan(tuple([node.attrs for node in nodes]))
+        layouts, inputs = [], []
+        for node in *map(_node_of, self.storages), *others:
+            layouts.append(node.attrs)
+            inputs.append(node.data)
+        plan = self._plan(tuple(layouts), tuple(private))
         for tensor in self.graded:  # as zero_grad would have: the new gradients can then take their memory
             tensor._grad = tensor._grad if id(tensor) in self.read_grads else None
         results: list[Tensor] = []
-        inputs = [node.data for node in nodes + self.constants]
-        plan.run(inputs, partial(self._commit, plan, tensors, results))
+        plan.run(inputs + self.constants, self._commit, (targets, results))
         return self.deliver(results)
 
     def _compute_storages(self) -> None:
@@ -212,41 +224,53 @@ class Replay:
 
     def _evaluate(self, others: list[Node]) -> Any:
         """Run a trace that changes nothing. Its latency counts, so the weights are only compared with the last ones."""
-        ready, layouts = self.ready, [cpu.state.mode, *map(_layout_of, others)]
+        layouts: list[Any] = [cpu.state.mode]
+        ready, given = self.ready, []
+        for node in others:
+            layouts.append(node.attrs)
+            given.append(node.data)
         known = ready.prepared() if ready is not None and ready.layouts == layouts else None
-        if ready is None or known is None or known.weights != list(map(_node_of, self.storages)):
+        if ready is None or known is None or (self.storages and known.weights != list(map(_node_of, self.storages))):
             self._compute_storages()
             weights = list(map(_node_of, self.storages))
             plan = self._plan(tuple([node.attrs for node in weights + others]))
-            inputs = [node.data for node in weights + others + self.constants]
+            inputs = [node.data for node in weights + others] + self.constants
             known = prepared(plan, self.storages, weights, inputs)
-            ready = self.ready = _Ready(layouts, ref(known), plan.bound(inputs + known.buffers, len(weights)))
-        buffers = ready.plan.run(map(_data_of, others))
-        edges = repeat(None) if self.tape is None else self.tape.record(known.weights + others)
-        return self.deliver(list(map(_tensor, ready.plan.layouts, buffers[: self.counts[0]], edges)))
+            bound = plan.bound(inputs + known.buffers, len(weights), len(others))
+            ready = self.ready = _Ready(layouts, ref(known), bound)
+        plan_layouts, buffers = ready.plan.layouts, ready.plan.run(given)
+        edges = None if self.tape is None else self.tape.record(known.weights + others)
+        results = []
+        for at in range(self.counts[0]):
+            results.append(wrap(in_memory(plan_layouts[at], buffers[at]), None if edges is None else edges[at]))
+        return self.deliver(results)
 
-    def _plan(self, layouts: tuple[Any, ...]) -> Executable:
-        key = cpu.state.mode, layouts
+    def _plan(self, layouts: tuple[Any, ...], private: tuple[bool, ...] = ()) -> Executable:
+        """`private` says of each rewritten source whether it may be overwritten."""
+        key = cpu.state.mode, layouts, private
         plan = self.plans.get(key)
         if plan is None:
             if len(self.plans) >= MAX_LAYOUTS:
                 self.plans.clear()
             lines = *[(DATA, layout) for layout in layouts], *self.lines[len(layouts) :]
-            plan = self.plans[key] = cpu.plan_for(Request(Program(lines, self.outputs), self.replacements, self.steady))
+            in_place = [Replacement(*each, True) for each, own in zip(self.successions, private) if each and own]
+            steady = len(self.storages) if self.is_pure else 0
+            request = Request(Program(lines, self.outputs), (*self.replacements, *in_place), steady)
+            plan = self.plans[key] = cpu.plan_for(request)
         return plan
 
-    def _commit(
-        self, plan: Executable, tensors: Sequence[Tensor], results: list[Tensor], buffers: list[Buffer]
-    ) -> None:
-        returned, fresh = self.counts
-        for storage, layout, buffer in zip(self.written, plan.layouts[fresh:], buffers[fresh:]):
-            if storage.node.data is not buffer:
-                storage.node = Node(DATA, (), layout, layout[0], layout[1], buffer)
-        made = list(map(_tensor, plan.layouts[:fresh], buffers))
-        for source, value in zip(self.rewritten, made[returned + len(self.graded) :]):
-            source(tensors).detach()._write(value)
+    def _commit(self, subject: tuple[list[Tensor], list[Tensor]], layouts: list[Any], buffers: list[Buffer]) -> None:
+        (targets, results), (returned, fresh) = subject, self.counts
+        for at, storage in enumerate(self.written, fresh):
+            if storage.node.data is not buffers[at] or storage.node.attrs != layouts[at]:
+                storage.node = in_memory(layouts[at], buffers[at])
+        for at, target in enumerate(targets, fresh - len(targets)):
+            if target._view is None:
+                target._storage.node = in_memory(layouts[at], buffers[at])
+            else:
+                target.detach()._write(wrap(in_memory(layouts[at], buffers[at])))
         for tensor in self.cleared:
             tensor._grad = None
-        for tensor, grad in zip(self.graded, made[returned:]):
-            tensor._grad = grad
-        results[:] = made[:returned]
+        for at, tensor in enumerate(self.graded, returned):
+            tensor._grad = wrap(in_memory(layouts[at], buffers[at]))
+        results[:] = map(wrap, map(in_memory, layouts[:returned], buffers))

@@ -38,8 +38,8 @@ def unusual_strides(tensor: Tensor) -> Strides | None:
 
 
 def about(tensor: Tensor) -> Hashable:
-    if tensor._view is None and tensor._edge is None:
-        return tensor._shape, tensor.dtype, None
+    if tensor._view is None:
+        return (tensor._shape, tensor.dtype, None) if tensor._edge is None else _Identity(tensor)
     return (tensor._shape, tensor.dtype, unusual_strides(tensor)) if tensor._tape() is None else _Identity(tensor)
 
 

@@ -11,18 +11,14 @@ from rushlight.graph.node import DATA, Node
 
 
 class Storage:
-    """Holds the current node. A write puts a new node here, so whatever kept the old one keeps the old value."""
+    """Holds the current node. A write puts a new node here, so whatever kept the old one keeps the old value.
+
+    `tensor.wrap` makes them.
+    """
 
     __slots__ = ("__weakref__", "node", "traced")
-
-    def __init__(self, node: Node) -> None:
-        self.node = node
-        self.traced = False  # whether a replay depends on which tensors have it
-        trace = context.trace
-        if trace is not None:
-            trace.created.add(self)
-        elif node.op is not DATA:
-            context.pending.append(ref(self))
+    node: Node
+    traced: bool  # whether a replay depends on which tensors have it
 
     def read(self) -> Node:
         trace = context.trace
@@ -38,9 +34,13 @@ class Storage:
         context.pending.append(weak)
         self.node = node
 
+    def is_private(self) -> bool:
+        """Whether it is computed, and nothing else can see its memory."""
+        return _holders(self) == _SOLE_HOLDER and owns_memory(self.node)
+
     def make_private(self) -> None:
         """Before computed memory is overwritten: whoever else can see it keeps the original."""
-        if _holders(self) != _SOLE_HOLDER or not owns_memory(self.node):
+        if not self.is_private():
             self.make_row_major()
 
     def make_row_major(self) -> None:
@@ -51,4 +51,6 @@ def _holders(storage: Storage) -> int:
     return getrefcount(storage.node)
 
 
-_SOLE_HOLDER = _holders(Storage(Node(DATA, (), None, (), None)))  # type: ignore[arg-type]
+_probe = Storage()
+_probe.node = Node(DATA, (), None, (), None)  # type: ignore[arg-type]
+_SOLE_HOLDER = _holders(_probe)

@@ -8,12 +8,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from heapq import heappop, heappush
+from operator import attrgetter
 from typing import Any
 
 from rushlight.core.context import context
-from rushlight.graph.node import ARGS, RESULT, Node, Op, Saved, Value
+from rushlight.graph.node import ARGS, RESULT, Node, Op, Saved, Shape, Value, applied
 
 _serials = itertools.count(0, -1)  # later steps sort first
+_serial_of = attrgetter("serial")
 
 
 class Step(Saved):
@@ -63,6 +65,11 @@ class Primitive(Step):
     op: Op
     is_built_in = True
 
+    def __init__(self, edges: Sequence[Step | None], op: Op, attrs: Any, shapes: Sequence[Shape]) -> None:
+        self.edges, self.op, self.attrs, self.shapes = edges, op, attrs, shapes
+        self.serial, self.released = next(_serials), False
+        self.hooks = self.owner = self.args = self.result = None
+
     def name(self) -> str:
         return f"{self.op.name.title().replace('_', '')}Backward"
 
@@ -75,17 +82,20 @@ class Primitive(Step):
                 saved = Saved()
                 saved.args, saved.attrs, saved.shapes = args, self.attrs, self.shapes
                 saved.result = Taped(self.result, self) if op.keeps & RESULT else None
-        return [None if edge is None else op.derivative(saved, grad, index) for index, edge in enumerate(self.edges)]
+        grads: list[Any] = []
+        for edge in self.edges:
+            grads.append(None if edge is None else op.derivative(saved, grad, len(grads)))
+        return grads
 
 
 def step_for(node: Node, edges: Sequence[Step | None]) -> Step | None:
     """Record the operation that just made `node`, unless its result can have no gradient."""
     if not node.dtype.is_floating_point:
         return None
-    step = Primitive(edges)
-    op = step.op = node.op
-    step.attrs = node.attrs
-    step.shapes = [arg.shape for arg in node.args]
+    op, shapes = node.op, []
+    for arg in node.args:
+        shapes.append(arg.shape)
+    step = Primitive(edges, op, node.attrs, shapes)
     if op.keeps:
         # A list of its own: evaluation finds what the tape holds by counting references to each node.
         step.args = [*node.args] if op.keeps & ARGS else ()
@@ -96,8 +106,10 @@ def step_for(node: Node, edges: Sequence[Step | None]) -> Step | None:
 class Bundle(dict[int, Any]):
     """The gradients of a step with several results, by result."""
 
-    def __add__(self, other: Bundle) -> Bundle:
-        return Bundle(self | other | {key: self[key] + other[key] for key in self.keys() & other.keys()})
+    def __iadd__(self, other: Bundle) -> Bundle:
+        for key, grad in other.items():
+            self[key] = self[key] + grad if key in self else grad
+        return self
 
 
 class Port(Step):
@@ -107,7 +119,7 @@ class Port(Step):
     is_built_in = True
 
     def __init__(self, source: Step, position: int) -> None:
-        super().__init__((source,))
+        Step.__init__(self, (source,))
         self.attrs = position
 
     def name(self) -> str:
@@ -129,8 +141,11 @@ class Taped(Value):
         self.dtype = node.dtype
 
     def apply(self, op: Op, args: Sequence[Taped], attrs: Any) -> Taped:
-        node = self.node.apply(op, [arg.node for arg in args], attrs)
-        edges = [arg.edge for arg in args]
+        nodes, edges = [], []
+        for arg in args:
+            nodes.append(arg.node)
+            edges.append(arg.edge)
+        node = applied(op, nodes, attrs)
         return Taped(node, step_for(node, edges) if any(edges) else None)
 
     def lift(self, node: Node) -> Taped:
@@ -152,7 +167,7 @@ def walk(
             if edge is None or grad is None or (useful is not None and edge not in useful):
                 continue
             if edge in grads:
-                grads[edge] = grads[edge] + grad
+                grads[edge] += grad
             else:
                 grads[edge] = grad
                 heappush(queue, (edge.serial, edge))
@@ -166,7 +181,7 @@ def walk(
         if step.owner is not None if wanted is None else step in wanted:
             found[step] = grad
         arrivals = ()
-        if step.edges and (useful is None or any(edge in useful for edge in step.edges)):
+        if step.edges and (useful is None or not useful.isdisjoint(step.edges)):
             parts = step.backward(grad, record) if observer is None else observer.backward(step, grad, record)
             arrivals = zip(step.edges, parts)
             if not retain:
@@ -182,7 +197,7 @@ def _leading_to(wanted: Collection[Step], starts: list[Step]) -> set[Step]:
                 seen.add(edge)
                 stack.append(edge)
     useful = set(wanted)
-    for step in sorted(seen, key=lambda step: -step.serial):
-        if any(edge in useful for edge in step.edges):
+    for step in sorted(seen, key=_serial_of, reverse=True):
+        if not useful.isdisjoint(step.edges):
             useful.add(step)
     return useful

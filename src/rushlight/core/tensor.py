@@ -13,22 +13,22 @@ from weakref import ref
 import numpy as np
 
 from rushlight.core.context import context
-from rushlight.core.data import alias, to_array
-from rushlight.core.evaluation import MAX_PENDING, TOTAL_PENDING, computed, engine, settle_if_large
+from rushlight.core.data import alias, resolved, to_array
+from rushlight.core.evaluation import MAX_IMPORTED_BYTES, MAX_PENDING, TOTAL_PENDING, computed, engine, settle_if_large
 from rushlight.core.storage import Storage
-from rushlight.core.tape import Step, Taped, step_for
+from rushlight.core.tape import Primitive, Step, Taped, step_for
 from rushlight.graph.affine import Strides, dense
 from rushlight.graph.dtypes import DType, bool_
 from rushlight.graph.elementwise import IDENTITY, WHERE
-from rushlight.graph.node import DATA, Node, Op, Shape, V, constant
-from rushlight.graph.views import PERMUTE, RESHAPE, SLICE, View
+from rushlight.graph.node import CONSTANT, DATA, Node, Op, Shape, V, applied, constant
+from rushlight.graph.views import EXPAND, PERMUTE, RESHAPE, SLICE, Moves, View
 
 if TYPE_CHECKING:
     from rushlight.core.methods import Methods
 else:
     Methods = object
 
-Moves = tuple[tuple[View, Any], ...]
+_blank = object.__new__
 
 
 class Size(tuple[int, ...]):
@@ -95,12 +95,9 @@ class Tensor(Methods):
 
     def _read_in_place(self, moves: Moves) -> Node:
         """Slices of computed data become addresses, so that a new offset needs no new plan."""
-        node: Node | None = self._storage.node
-        for op, attrs in moves:
-            node = node and alias(node, op, attrs)
-        if node is not None:
-            return node
         whole = self._storage.node
+        if (node := alias(whole, moves)) is not None:
+            return node
         if whole.attrs[2] == dense(whole.shape) or context.trace is not None:
             return follow(whole, moves)
         self._storage.make_row_major()  # a reshape needs it so
@@ -110,18 +107,29 @@ class Tensor(Methods):
         """The computed value, read-only, in whatever layout it has."""
         return to_array(computed(self._read()))
 
-    def _viewed(self, op: View, attrs: Any) -> Tensor:
+    def _viewed(self, op: View, attrs: Any, shape: Shape | None = None) -> Tensor:
         """A view: it sees later writes to this tensor, and writes to it reach this tensor."""
+        return self._views(op, ((attrs, op.shape(self._shape, attrs) if shape is None else shape),))[0]
+
+    def _views(
+        self, op: View, wanted: Sequence[tuple[Any, Shape]], edges: Sequence[Step | None] | None = None
+    ) -> list[Tensor]:
+        """A view for each pair of attrs and shape. With `edges`, those are their steps on the tape."""
         if context.trace is not None:
             self = context.trace.watch(self)
-        view, tracked = self._view, context.grad_enabled
-        base = None if not tracked else self if view is None or view.base is None else view.base
-        moves = ((op, attrs),) if view is None else (*view.moves, (op, attrs))
-        edge = self._tape() if tracked else None
-        if edge is not None:
-            edge = op(Taped(_stand_in(self), edge), attrs=attrs).edge
-        viewing = Viewing(moves, op is SLICE or (view is not None and view.sliced), base)
-        return _assemble(self._storage, viewing, edge, op.shape(self._shape, attrs), self.dtype)
+        view, base, edge, moves, sliced = self._view, None, None, (), op is SLICE
+        if view is not None:
+            moves, sliced = view.moves, sliced or view.sliced
+        if context.grad_enabled:
+            base, edge = (
+                (self, self._edge) if view is None else (self if view.base is None else view.base, self._tape())
+            )
+        views: list[Tensor] = []
+        for attrs, shape in wanted:
+            step = edges[len(views)] if edges is not None else edge and Primitive((edge,), op, attrs, (self._shape,))
+            viewing = Viewing((*moves, (op, attrs)), sliced, base)
+            views.append(_assemble(self._storage, viewing, step, shape, self.dtype))
+        return views
 
     def _strides(self) -> Strides:
         """The strides that this view would have over row-major storage. They decide whether a reshape aliases."""
@@ -160,15 +168,17 @@ class Tensor(Methods):
         storage = self._storage
         if context.trace is not None or context.in_transaction or 2 * prod(self._shape) >= prod(storage.node.shape):
             return False
-        if any(op not in (SLICE, RESHAPE, PERMUTE) for op, _ in moves):  # others may repeat an element
-            return False
+        for op, _ in moves:
+            if op is not SLICE and op is not RESHAPE and op is not PERMUTE:  # others may repeat an element
+                return False
         with engine.lock:
-            values = value._array().copy()  # a value that is part of the whole would make that count as shared
-            storage.node = computed(storage.node)
-            storage.make_private()
+            values = _detached_values(value._read())
+            if not storage.is_private():
+                storage.node = computed(storage.node)
+                storage.make_private()
             if (target := self._read_in_place(moves)).op is not DATA:
                 return False
-            np.copyto(to_array(target, writable=True), values)
+            to_array(target, writable=True)[...] = values
         return True
 
     def _record_write(self, target: Tensor, value: Taped) -> Node:
@@ -290,7 +300,7 @@ class Tensor(Methods):
 
 
 def _assemble(storage: Storage, view: Viewing | None, edge: Step | None, shape: Shape, dtype: DType) -> Tensor:
-    tensor = object.__new__(Tensor)
+    tensor = _blank(Tensor)
     tensor._storage = storage
     tensor._view = view
     tensor._edge = edge
@@ -298,6 +308,16 @@ def _assemble(storage: Storage, view: Viewing | None, edge: Step | None, shape: 
     tensor._shape = shape
     tensor.dtype = dtype
     return tensor
+
+
+def _detached_values(node: Node) -> np.ndarray:
+    """Values that broadcast to the node's. They are a copy: a part of a whole would make that count as shared."""
+    while node.op is EXPAND:
+        node = node.args[0]
+    if node.op is CONSTANT:
+        return np.ndarray((), node.dtype.numpy, node.attrs[2])
+    node = resolved(node)
+    return to_array(node if node.op is DATA else computed(node)).copy()
 
 
 def _stand_in(tensor: Tensor) -> Node:
@@ -322,29 +342,47 @@ def write_through(whole: V, moves: Moves, value: V) -> V:
 
 def wrap(node: Node, edge: Step | None = None) -> Tensor:
     """A new tensor that holds `node`."""
-    tensor = _assemble(Storage(node), None, edge, node.shape, node.dtype)
+    storage = _blank(Storage)
+    storage.node, storage.traced = node, False
+    tensor = _assemble(storage, None, edge, node.shape, node.dtype)
+    trace, pending = context.trace, context.pending
+    if trace is not None:
+        trace.created.add(storage)
+    elif node.op is not DATA:
+        pending.append(ref(storage))
     if context.observer is not None:
         context.observer.made(node, edge)
-    if context.pending:
+    if pending and (len(pending) > MAX_PENDING or context.imported_bytes > MAX_IMPORTED_BYTES):
         settle_if_large()
     return tensor
 
 
-def record(op: Op, args: Sequence[Tensor | Node], attrs: Any = None) -> Tensor:
-    """Apply a primitive and put it on the tape. The caller has checked shapes and types; a Node has no gradient."""
+def operands(args: Sequence[Tensor | Node]) -> tuple[list[Node], list[Step | None] | None]:
+    """Each argument's value, and its step on the tape. A Node has none. None in place of steps: nothing is recorded."""
     nodes = []
     edges: list[Step | None] = []
-    direct = context.trace is None
+    direct, on_tape = context.trace is None, False
     for arg in args:
-        if isinstance(arg, Node):
+        if type(arg) is Node:
             nodes.append(arg)
-            edges.append(None)
+            edge = None
+        elif direct and arg._view is None:  # type: ignore[union-attr]
+            nodes.append(arg._storage.node)  # type: ignore[union-attr]
+            edge = arg._edge  # type: ignore[union-attr]
         else:
-            nodes.append(arg._read())
-            edges.append(arg._edge if direct and arg._view is None else arg._tape())
-    shape, dtype = op.infer(nodes, attrs)
-    node = Node(op, nodes, attrs, shape, dtype)
-    return wrap(node, step_for(node, edges) if context.grad_enabled and any(edges) else None)
+            nodes.append(arg._read())  # type: ignore[union-attr]
+            edge = arg._tape()  # type: ignore[union-attr]
+        edges.append(edge)
+        if edge is not None:
+            on_tape = True
+    return nodes, edges if on_tape and context.grad_enabled else None
+
+
+def record(op: Op, args: Sequence[Tensor | Node], attrs: Any = None) -> Tensor:
+    """Apply a primitive and put it on the tape. The caller has checked shapes and types."""
+    nodes, edges = operands(args)
+    node = applied(op, nodes, attrs)
+    return wrap(node, None if edges is None else step_for(node, edges))
 
 
 def taped(tensor: Tensor) -> Taped:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rushlight.core.tensor import Tensor
+from rushlight.graph.node import Node
 
 Structure = tuple[Any, ...]
 
@@ -22,7 +23,10 @@ def flatten(tree: Any, tensors: list[Tensor], about: Callable[[Tensor], object] 
         return Tensor, about(tree)
     kind = type(tree)
     if kind is list or kind is tuple:
-        return kind, None, *[flatten(item, tensors, about) for item in tree]
+        structure: list[Any] = [kind, None]
+        for item in tree:
+            structure.append(flatten(item, tensors, about))
+        return tuple(structure)
     if isinstance(tree, tuple) and hasattr(kind, "_make"):  # its fields, even if it iterates over something else
         return kind, None, *[flatten(item, tensors, about) for item in tuple.__iter__(tree)]
     if kind is dict or kind is OrderedDict:
@@ -30,14 +34,29 @@ def flatten(tree: Any, tensors: list[Tensor], about: Callable[[Tensor], object] 
     return None, tree, repr(tree) if kind is float else kind  # 1, 1.0 and True are equal; so are 0.0 and -0.0
 
 
-def flatten_call(
-    args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor], about: Callable[[Tensor], object]
+def key_of_call(
+    args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any], about: Callable[[Tensor], object]
 ) -> Structure:
-    """`flatten((args, kwargs), ...)`, with fewer calls."""
-    positional: list[Any] = [tuple, None]
+    """It tells apart the same calls as `flatten((args, kwargs), ...)`, and takes less time.
+
+    A bare node among `args` counts as a tensor.
+    """
+    key: list[Any] = []
     for arg in args:
-        positional.append(flatten(arg, tensors, about))
-    return tuple, None, tuple(positional), flatten(kwargs, tensors, about) if kwargs else (dict, ())
+        kind = type(arg)
+        if kind is int or kind is bool or (kind is float and abs(arg) > 0):
+            key.append(kind)
+            key.append(arg)
+        elif kind is Node or isinstance(arg, Tensor):
+            tensors.append(arg)
+            key.append(about(arg))
+            key.append(None)
+        else:
+            key.append(flatten(arg, tensors, about))
+    if kwargs:
+        key.append(dict)
+        key.append(flatten(kwargs, tensors, about))
+    return tuple(key)
 
 
 def holds_only_tensors(structure: Structure) -> bool:
@@ -53,7 +72,11 @@ def unflatten(structure: Structure, tensors: Iterator[Tensor]) -> Any:
         return next(tensors)
     if kind is None:
         return structure[1]
-    items = [unflatten(item, tensors) for item in structure[2:]]
+    items = []
+    for item in structure[2:]:
+        items.append(next(tensors) if item[0] is Tensor else unflatten(item, tensors))
+    if kind is tuple or kind is list:
+        return kind(items)
     if structure[1] is not None:
         return kind(zip(structure[1], items))
-    return kind._make(items) if hasattr(kind, "_make") else kind(items)
+    return kind._make(items)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import copysign
 from typing import Any, Self, TypeVar
 
 from rushlight.graph.dtypes import DType
@@ -48,7 +49,8 @@ class Op:
         return None
 
     def __call__(self, *args: V, attrs: Any = None) -> V:
-        return args[0].apply(self, args, attrs)
+        first = args[0]
+        return applied(self, args, attrs) if type(first) is Node else first.apply(self, args, attrs)  # type: ignore[return-value, arg-type]
 
     def __repr__(self) -> str:
         return self.name
@@ -129,14 +131,24 @@ class Node(Value):
         self.data = data
 
     def apply(self, op: Op, args: Sequence[Node], attrs: Any) -> Node:
-        shape, dtype = op.infer(args, attrs)
-        return Node(op, args, attrs, shape, dtype)
+        return applied(op, args, attrs)
 
     def lift(self, node: Node) -> Node:
         return node
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.dtype.name}{list(self.shape)}>"
+
+
+def applied(op: Op, args: Sequence[Node], attrs: Any) -> Node:
+    """A pending node. Most are made here, in half the time that calling the class takes."""
+    node = _blank(Node)
+    node.op, node.args, node.attrs, node.data = op, args, attrs, None
+    node.shape, node.dtype = op.infer(args, attrs)
+    return node
+
+
+_blank = object.__new__
 
 
 class Leaf(Op):
@@ -149,7 +161,8 @@ class Leaf(Op):
         return Node(self, (), (shape, dtype, *rest), shape, dtype, data)
 
 
-DATA = Leaf("data")  # (shape, dtype, strides): computed; `data` is its memory
+DATA = Leaf("data")  # (shape, dtype, strides), and PART for a view of other memory: computed; `data` is its memory
+PART = "part"
 CONSTANT = Leaf("constant")  # ((), dtype, bytes): a number that is part of the graph
 POSITION = Leaf("position")  # (shape, int64): each element's row-major position
 PLACEHOLDER = Leaf("placeholder")  # (shape, dtype): an argument of a function that is being traced
@@ -157,12 +170,12 @@ PLACEHOLDER = Leaf("placeholder")  # (shape, dtype): an argument of a function t
 
 def constant(number: Number, dtype: DType) -> Node:
     # As bytes, because NaN is unequal to itself and 0.0 equals -0.0: neither would do in a key.
-    return CONSTANT.make((), dtype, _encode(number, dtype) if number else dtype.numpy.type(number).tobytes())
+    return Node(CONSTANT, (), _encoded(number, dtype, not number and copysign(1, number)), (), dtype)
 
 
 @lru_cache(maxsize=1024)
-def _encode(number: Number, dtype: DType) -> bytes:
-    return dtype.numpy.type(number).tobytes()
+def _encoded(number: Number, dtype: DType, sign_of_zero: float) -> tuple[Shape, DType, bytes]:
+    return (), dtype, dtype.numpy.type(number).tobytes()
 
 
 @lru_cache(maxsize=4096)

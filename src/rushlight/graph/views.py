@@ -58,6 +58,9 @@ class View(Op):
         return reshape(value, source.shape)
 
 
+Moves = tuple[tuple[View, Any], ...]  # views, each with its attrs, applied in order
+
+
 class Reshape(View):
     """attrs: the new shape."""
 
@@ -107,6 +110,15 @@ class Slice(View):
             result.append(affine.entry(shape, start, () if count is None else [(axis, step)]))
             axis += count is not None
         return tuple(result)
+
+    def layout(self, source: Shape, strides: affine.Strides, attrs: Any) -> tuple[int, affine.Strides] | None:
+        """Without the index, whose cache would miss at each new start."""
+        offset, steps = 0, []
+        for (start, step, count), stride in zip(attrs, strides):
+            offset += start * stride
+            if count is not None:
+                steps.append(0 if count == 1 else step * stride)
+        return offset, tuple(steps)
 
     def derivative(self, saved: Saved, grad: V, index: int) -> V:
         return OVERWRITE(expand(grad.literal(0), saved.shapes[0]), grad, attrs=saved.attrs)

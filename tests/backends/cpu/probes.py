@@ -1,5 +1,6 @@
 """The few places where these tests reach into the back end, and a way to run a script in a fresh process."""
 
+import gc
 import itertools
 import os
 import subprocess
@@ -12,7 +13,8 @@ from unittest import mock
 import pytest
 
 from rushlight.backends import cpu
-from rushlight.backends.cpu import encoding, planning, target
+from rushlight.backends.cpu import encoding, memory, planning, target
+from rushlight.core import pending
 from rushlight.core.evaluation import settle
 
 _names = itertools.count()
@@ -58,11 +60,28 @@ def kernels_used(chosen=None):
         yield specs
 
 
+@contextmanager
+def requests_noted():
+    """The list of what the block asks a plan for. No outline is remembered, so each evaluation asks."""
+    requests, plan_for, forgetful = [], cpu.plan_for, mock.Mock(schedules={})
+    with (
+        mock.patch.object(cpu, "plan_for", lambda request: requests.append(request) or plan_for(request)),
+        mock.patch.object(pending, "known", forgetful),
+    ):
+        yield requests
+
+
 def requests_of(action):
-    with mock.patch.object(cpu, "plan_for", wraps=cpu.plan_for) as plan_for:
+    with requests_noted() as requests:
         action()
         settle()
-    return {call.args[0] for call in plan_for.call_args_list}
+    return set(requests)
+
+
+def held_bytes():
+    gc.collect()
+    memory._heap.release_spare()
+    return memory._heap.taken_bytes
 
 
 def kernels_for(requests, chosen):

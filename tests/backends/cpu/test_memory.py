@@ -11,14 +11,10 @@ import rushlight
 from rushlight import nn
 from rushlight.backends.cpu import executable, memory
 from rushlight.backends.cpu.memory import Block
+from tests.backends.cpu.probes import held_bytes
 from tests.support import assert_same
 
 MIB = 2**20
-
-
-def held_bytes():
-    gc.collect()
-    return memory._heap.used_bytes
 
 
 @pytest.fixture
@@ -47,7 +43,9 @@ def test_training_holds_no_more_after_many_steps(compiled):
             function(rushlight.tensor(np.random.rand(6, 8).astype("float32")), rushlight.randint(3, (6,))).item()
             scheduler.step()
         sys._clear_type_cache()  # it holds on to the names that were looked up last
-        return held_bytes(), memory._heap.spare_bytes, sys.getallocatedblocks()
+        gc.collect()
+        taken = memory._heap.taken_bytes
+        return held_bytes(), taken, sys.getallocatedblocks()
 
     function = rushlight.compile(step) if compiled else step
     before, after = train(function, 50), train(function, 500)

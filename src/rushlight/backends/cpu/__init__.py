@@ -31,11 +31,10 @@ class _State:
         self.plans: OrderedDict[tuple[object, Request], Executable] = OrderedDict()
         self.words = 0
         self.plans_made = 0
+        self.mode = self.target, True  # what a plan depends on beside its request: the target, and Winograd
 
-    @property
-    def mode(self) -> tuple[str, bool]:
-        """What a plan depends on beside its request."""
-        return self.target, not self.direct
+    def change(self, target: str, direct: int) -> None:
+        self.target, self.direct, self.mode = target, direct, (target, not direct)
 
 
 state = _State()
@@ -47,11 +46,12 @@ def use_target(name: str) -> Iterator[None]:
     from rushlight.backends.cpu.target import named
 
     named(name)
-    before, state.target = state.target, name
+    before = state.target
+    state.change(name, state.direct)
     try:
         yield
     finally:
-        state.target = before
+        state.change(before, state.direct)
 
 
 @contextmanager
@@ -60,11 +60,11 @@ def direct_convolutions() -> Iterator[None]:
 
     Winograd's method spreads rounding error and NaN over a tile, which hides exact zeros and the origin of a NaN.
     """
-    state.direct += 1
+    state.change(state.target, state.direct + 1)
     try:
         yield
     finally:
-        state.direct -= 1
+        state.change(state.target, state.direct - 1)
 
 
 def plan_for(request: Request) -> Executable:

@@ -6,9 +6,9 @@ import copy
 import ctypes
 import struct
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from math import prod
+from typing import Any, TypeVar
 
 from rushlight.backends.cpu import runner
 from rushlight.backends.cpu.encoding import encode
@@ -19,8 +19,14 @@ from rushlight.backends.cpu.solo import SoloChoice
 from rushlight.backends.cpu.target import Target
 from rushlight.compiler.arena import aligned
 from rushlight.compiler.placement import ARENA, ERRORS, FIRST_INPUT, SCRATCH, Plan
+from rushlight.compiler.terms import INPUT, VIEW, Term
+from rushlight.graph.affine import locate
+from rushlight.graph.node import PART
 
 RUNS_BEFORE_SHRINKING = 256
+T = TypeVar("T")
+Table = ctypes.Array[ctypes.c_int64]
+Home = tuple[int, int | None]  # a result's buffer, among the inputs and then the new ones; and where a part starts
 
 
 class _Arena:
@@ -45,24 +51,55 @@ class _Arena:
 _arena = _Arena()
 
 
+def _home_of(result: Term, plan: Plan) -> Home:
+    base = result.base
+    buffer = base.attrs if base.kind is INPUT else plan.places[base].slot - FIRST_INPUT
+    if result.kind is not VIEW or result.is_rearrangement:
+        return buffer, None
+    return buffer, locate(result.attrs, base.strides, len(result.shape))[0] * result.dtype.itemsize
+
+
+def _housed(homes: list[Home], buffers: list[Buffer]) -> list[Buffer]:
+    results = []
+    for at, offset in homes:
+        buffer = buffers[at]
+        results.append(buffer if offset is None else Buffer(buffer.address + offset, buffer))
+    return results
+
+
+def _load(table: Table, slot: int, inputs: list[Buffer], output_slot: int, sizes: list[int]) -> list[Buffer]:
+    """Enter the inputs' addresses from `slot` on, and those of new blocks, which it returns, from `output_slot` on."""
+    for buffer in inputs:
+        table[slot] = buffer.address
+        slot += 1
+    blocks: list[Buffer] = []
+    for size in sizes:
+        blocks.append(block := Block(size))
+        table[output_slot] = block.address
+        output_slot += 1
+    return blocks
+
+
 class Executable:
     """Call `run` with the engine's lock held."""
 
     def __init__(self, plan: Plan, target: Target) -> None:
         self.arena_bytes = aligned(plan.arena_bytes)
         self.scratch_bytes = aligned(plan.scratch_bytes)
-        self.layouts = [(term.shape, term.dtype, term.strides) for term in plan.outputs]
-        # For each output, the input whose memory it takes, or else its size.
-        slots = [plan.places[term].slot - FIRST_INPUT for term in plan.outputs]
-        self.homes = [(slot if slot < plan.inputs else None, term.bytes) for slot, term in zip(slots, plan.outputs)]
+        self.sizes = [term.bytes for term in plan.outputs if plan.places[term].slot >= FIRST_INPUT + plan.inputs]
+        homes = [_home_of(term, plan) for term in plan.results]
+        self.layouts = [
+            (term.shape, term.dtype, term.strides) + (PART,) * (offset is not None)
+            for term, (_, offset) in zip(plan.results, homes)
+        ]
+        self.homes = None if homes == [(plan.inputs + at, None) for at in range(len(self.sizes))] else homes
         words, self.checks, self.rows, self.code = encode(plan, target)
         self.words = (ctypes.c_int64 * len(words)).from_buffer_copy(struct.pack(f"{len(words)}q", *words))
         self.errors = (ctypes.c_int64 * (FIRST_VALUE + len(self.checks)))()
-        self.table = (ctypes.c_int64 * (FIRST_INPUT + plan.inputs + sum(home is None for home, _ in self.homes)))()
+        self.table = (ctypes.c_int64 * (FIRST_INPUT + plan.inputs + len(self.sizes)))()
         self.table[ERRORS] = ctypes.addressof(self.errors)
-        self.address = ctypes.addressof(self.words)
         self.preparation = None if plan.preparation is None else Executable(plan.preparation, target)
-        self.is_shared = any(task.parts > 1 or task.beside for task in plan.tasks)
+        self.choice = SoloChoice() if any(task.parts > 1 or task.beside for task in plan.tasks) else None
         self.leading: list[Buffer] = []
         self.seconds = 0.0  # spent while profiling
 
@@ -72,50 +109,60 @@ class Executable:
         bound.leading = [Buffer(ctypes.addressof(array) + 8 * at, array) for at in range(len(integers))]
         return bound
 
-    def bound(self, inputs: Sequence[Buffer], first: int) -> Bound:
-        """For a plan that overwrites no input: it keeps these but for those from `first` on that each run is given."""
-        return Bound(self, [*self.leading, *inputs], first + len(self.leading))
+    def bound(self, inputs: Sequence[Buffer], first: int, count: int) -> Bound:
+        """For a plan that overwrites no input: it keeps these, but each run is given `count` from `first` on."""
+        return Bound(self, [*self.leading, *inputs], first + len(self.leading), count)
 
     @cached_property
     def fingerprint(self) -> bytes:
         """Equal for plans that do the same."""
         return bytes(self.words)
 
-    def run(self, inputs: Sequence[Buffer], commit: Callable[[list[Buffer]], None]) -> None:
-        """Compute the outputs and hand them to `commit`, which must bear being called twice.
+    def run(self, inputs: list[Buffer], commit: Callable[[T, list[Any], list[Buffer]], None], subject: T) -> None:
+        """Compute the results, and call `commit(subject, their layouts, their buffers)`. It must bear a second call.
 
         Inputs may have been overwritten by then, so Ctrl-C must not come between the two.
         """
-        inputs = [*self.leading, *inputs] if self.leading else inputs
-        outputs = [Block(size) if home is None else inputs[home] for home, size in self.homes]
-        fresh = [buffer for buffer, (home, _) in zip(outputs, self.homes) if home is None]
-        self.table[FIRST_INPUT:] = [buffer.address for buffer in (*inputs, *fresh)]
+        if self.leading:
+            inputs = self.leading + inputs
+        results = _load(self.table, FIRST_INPUT, inputs, FIRST_INPUT + len(inputs), self.sizes)
+        made = results  # alive until the plan has run
+        if self.homes is not None:
+            results = _housed(self.homes, inputs + made)
         self.errors[FINISHED] = 0
         try:
             self.launch(self.table)
-            commit(outputs)
+            commit(subject, self.layouts, results)
         except BaseException:
             if self.errors[FINISHED]:
-                commit(outputs)
+                commit(subject, self.layouts, results)
             raise
 
-    def launch(self, table: ctypes.Array[ctypes.c_int64], alone: bool = False) -> None:
+    def launch(self, table: Table) -> None:
         """Run against a table that holds the inputs' and outputs' addresses, and raise if a check fails."""
-        threads, errors = pool(), self.errors
+        threads, errors, choice = pool(), self.errors, self.choice
         arena = table[ARENA] = _arena.address(self.arena_bytes + threads.threads * self.scratch_bytes)
         table[SCRATCH] = arena + self.arena_bytes
-        errors[FAILED] = 0
-        if profiled is None:
-            threads.run(threads.address, self.address, ctypes.addressof(table), alone)
+        if profiled is not None:
+            self._run_profiled(table)
+        elif choice is None:
+            threads.run(threads.cells, self.words, table)
+        elif choice.left > 0:
+            choice.left -= 1
+            threads.run(threads.alone if choice.alone else threads.cells, self.words, table)
         else:
-            self._run_profiled(ctypes.addressof(table))
+            choice.try_out(partial(self._run_either_way, table))
         if errors[FAILED]:
             failure, dtype = self.checks[errors[FAILED] - 1]
             value = errors[FIRST_VALUE + errors[FAILED] - 1]
             shown = struct.unpack("d", struct.pack("q", value))[0] if dtype.is_floating_point else value
             raise failure.error(failure.message.replace("{}", str(shown)))
 
-    def _run_profiled(self, table: int) -> None:
+    def _run_either_way(self, table: Table, alone: bool) -> None:
+        threads = pool()
+        threads.run(threads.alone if alone else threads.cells, self.words, table)
+
+    def _run_profiled(self, table: Table) -> None:
         assert profiled is not None
         if self not in profiled:
             self.seconds = 0.0
@@ -125,7 +172,7 @@ class Executable:
         threads, start = pool(), time.perf_counter()
         threads.cells[runner.PROFILE] = 1
         try:
-            threads.run(threads.address, self.address, table, False)
+            threads.run(threads.cells, self.words, table)
         finally:
             threads.cells[runner.PROFILE] = 0
         self.seconds += time.perf_counter() - start
@@ -135,32 +182,28 @@ class Executable:
         return [(text, sum(self.words[cell] for cell in cells)) for text, cells in self.rows]
 
     def __str__(self) -> str:
-        memory = self.arena_bytes + sum(prod(shape) * dtype.itemsize for shape, dtype, _ in self.layouts)
+        memory = self.arena_bytes + sum(self.sizes)
         return "\n".join([f"{len(self.rows)} kernels, {memory / 2**20:.1f} MiB", *[text for text, _ in self.rows]])
 
 
 class Bound:
     """A plan with a table of its own, in which most inputs stay. Whoever runs it keeps those alive."""
 
-    def __init__(self, plan: Executable, inputs: Sequence[Buffer], first: int) -> None:
+    def __init__(self, plan: Executable, inputs: Sequence[Buffer], first: int, count: int) -> None:
         self.plan, self.layouts = plan, plan.layouts
-        self.choice = SoloChoice() if plan.is_shared else None
-        self.sizes = [size for _, size in plan.homes]
         self.table = type(plan.table).from_buffer_copy(plan.table)
         self.first_given, self.first_output = FIRST_INPUT + first, FIRST_INPUT + len(inputs)
         self.table[FIRST_INPUT : self.first_output] = [buffer.address for buffer in inputs]
+        # Results are housed among what a run is given, what it makes, and the few other inputs that they lie in.
+        varying = [*range(first, first + count), *range(len(inputs), len(inputs) + len(plan.sizes))]
+        kept = [at for at, _ in plan.homes or () if at not in varying]
+        self.kept = [inputs[at] for at in kept]
+        self.homes = plan.homes and [((varying + kept).index(at), offset) for at, offset in plan.homes]
 
-    def run(self, given: Iterable[Buffer]) -> list[Block]:
-        table, outputs = self.table, list(map(Block, self.sizes))
-        for slot, buffer in enumerate(given, self.first_given):
-            table[slot] = buffer.address
-        for slot, buffer in enumerate(outputs, self.first_output):
-            table[slot] = buffer.address
-        if self.choice is None:
-            self.plan.launch(table)
-        else:
-            self.choice.run(partial(self.plan.launch, table))
-        return outputs
+    def run(self, given: list[Buffer]) -> list[Buffer]:
+        made = _load(self.table, self.first_given, given, self.first_output, self.plan.sizes)
+        self.plan.launch(self.table)
+        return made if self.homes is None else _housed(self.homes, given + made + self.kept)
 
 
 profiled: dict[Executable, int] | None = None  # while profiling, how often each plan has run

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections import defaultdict
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from rushlight.graph.node import Shape
 
 ALIGNMENT = 64
 SPARE_BYTES = 256 * 2**20  # the most that freed blocks may hold
-SPARE_BLOCKS = 2**14
+SPARE_LEAST = 2**14  # added to what each counts for, so that there are never too many
 
 
 @cache
@@ -31,26 +33,31 @@ def capacity() -> int:
 
 
 class _Heap:
+    __slots__ = ("spare", "spare_bytes", "taken_bytes")
+
     def __init__(self) -> None:
-        self.spare: dict[int, list[tuple[tuple[np.ndarray, int], int]]] = {}
+        self.spare: defaultdict[int, list[tuple[np.ndarray, int, int]]] = defaultdict(list)  # blocks' owners, by size
         self.spare_bytes = 0
-        self.spare_blocks = 0
-        self.used_bytes = 0
+        self.taken_bytes = 0  # from the system, the spare blocks included
 
     def release_spare(self) -> None:
-        self.spare, self.spare_bytes, self.spare_blocks = {}, 0, 0
+        spare, self.spare, self.spare_bytes = self.spare, type(self.spare)(list), 0
+        self.taken_bytes -= sum([size * len(owners) for size, owners in list(spare.items())])
 
 
 _heap = _Heap()
+_NONE_SPARE: list[Any] = []
 
 
 def check_fits(size: int) -> None:
     """Raise MemoryError unless `size` more bytes fit in the machine."""
-    if size + _heap.used_bytes > capacity():
-        raise MemoryError(
-            f"Cannot allocate {size / 2**30:,.1f} GiB: this machine has {capacity() / 2**30:,.1f} GiB, "
-            f"and tensors already hold {_heap.used_bytes / 2**30:,.1f} GiB."
-        )
+    if size + _heap.taken_bytes > capacity():
+        _heap.release_spare()
+        if size + _heap.taken_bytes > capacity():
+            raise MemoryError(
+                f"Cannot allocate {size / 2**30:,.1f} GiB: this machine has {capacity() / 2**30:,.1f} GiB, "
+                f"and tensors already hold {_heap.taken_bytes / 2**30:,.1f} GiB."
+            )
 
 
 class Buffer:
@@ -67,32 +74,31 @@ class Block(Buffer):
     """A buffer that owns `size` aligned bytes."""
 
     __slots__ = ("reusable", "size")
-    owner: tuple[np.ndarray, int]  # and where in it the block starts
+    owner: tuple[np.ndarray, int, int]  # with where in it the block starts, and that address
 
     def __init__(self, size: int, reusable: bool = True) -> None:
         self.size, self.reusable = 0, reusable
         try:
-            self.owner, self.address = _heap.spare[size].pop()
-            _heap.spare_bytes -= size
-            _heap.spare_blocks -= 1
-        except (KeyError, IndexError):
+            owner = _heap.spare.get(size, _NONE_SPARE).pop()
+            _heap.spare_bytes -= size + SPARE_LEAST
+        except IndexError:
             check_fits(size)
             array = np.empty(size + ALIGNMENT, np.uint8)
             start = -(address := array.ctypes.data) % ALIGNMENT
-            self.owner, self.address = (array, start), address + start
-        self.size = size
-        _heap.used_bytes += size
+            owner = array, start, address + start
+            _heap.taken_bytes += size
+        self.owner, self.address, self.size = owner, owner[2], size
 
-    def __del__(self, heap: _Heap = _heap, most: int = SPARE_BYTES, blocks: int = SPARE_BLOCKS) -> None:
+    def __del__(self, heap: _Heap = _heap, most: int = SPARE_BYTES, least: int = SPARE_LEAST) -> None:
         # The defaults outlive the module's globals when the interpreter shuts down.
         size = self.size
-        heap.used_bytes -= size
-        if 0 < size <= most // 4 and self.reusable:
-            if heap.spare_bytes + size > most or heap.spare_blocks > blocks:
+        if 0 < 4 * size <= most and self.reusable:
+            if heap.spare_bytes + size > most:
                 heap.release_spare()
-            heap.spare.setdefault(size, []).append((self.owner, self.address))
-            heap.spare_bytes += size
-            heap.spare_blocks += 1
+            heap.spare[size].append(self.owner)
+            heap.spare_bytes += size + least
+        else:
+            heap.taken_bytes -= size
 
 
 class _Exposed:
@@ -119,6 +125,6 @@ def copy_of(array: np.ndarray, dtype: DType) -> Block:
     """The array's values, converted to `dtype`, in row-major order."""
     block = Block(array.size * dtype.itemsize)
     source = array != 0 if array.dtype.kind == "b" else array  # NumPy lets a bool hold any byte
-    memory, start = block.owner
+    memory, start, _ = block.owner
     np.ndarray(array.shape, dtype.numpy, memory, start)[...] = source
     return block

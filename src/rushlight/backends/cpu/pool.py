@@ -21,7 +21,8 @@ def _entry_points() -> tuple[Any, Any]:
     library = objects.link([code], ["run", "work"])
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # never unloaded under a worker
     word = ctypes.c_int64
-    return ctypes.CFUNCTYPE(None, *[word] * 4)(library["run"]), ctypes.CFUNCTYPE(None, word, word)(library["work"])
+    # `run` takes three arrays. Declaring their types would make a call take three times as long.
+    return ctypes.CFUNCTYPE(None)(library["run"]), ctypes.CFUNCTYPE(None, word, word)(library["work"])
 
 
 def _address(function: Any) -> int:
@@ -43,6 +44,8 @@ class Pool:
         self.address = -(-ctypes.addressof(self.memory) // 128) * 128
         cells = self.cells = (ctypes.c_int64 * length).from_address(self.address)
         cells[runner.THREADS] = threads
+        self.alone = (ctypes.c_int64 * runner.FIRST_THREAD)()  # the cells of a pool without workers
+        self.alone[runner.THREADS] = 1
         cells[runner.ACQUIRE] = _address(ctypes.pythonapi.PyThread_acquire_lock)
         cells[runner.RELEASE] = _address(ctypes.pythonapi.PyThread_release_lock)
         if sys.platform == "win32":

@@ -31,10 +31,10 @@ MAX_OPERANDS = 256
 
 # The pool's cells. Those that different threads write lie 128 bytes apart.
 THREADS, STOP, ACQUIRE, RELEASE, YIELD, PROFILE = range(6)
-TASK, TABLE, TURN = 16, 17, 18
-DONE = 32
-FIRST_THREAD, THREAD_LENGTH = 48, 32
-QUEUE, SLEEPING, LOCK = 0, 16, 17
+FIRST_THREAD, THREAD_LENGTH = 16, 32
+# A thread's. All that passes between it and the caller is in one cache line, for each trip takes up to 0.2 µs.
+QUEUE, UNFINISHED, TASK, TABLE, TURN = range(5)
+SLEEPING, LOCK = 16, 17
 
 SPINS_BEFORE_YIELD = 64
 SPINS_BEFORE_SLEEP = 64 * 512  # about a millisecond
@@ -55,9 +55,9 @@ def _longest(k: Function, task: Pointer, table: Pointer, chunk: Value) -> Value:
 
 
 def _run_part(target: Target) -> Function:
-    k = Function("run_part", 5)
+    k = Function("run_part", 6)
     pool, task, table = (argument.pointer() for argument in k.arguments[:3])
-    part, thread = k.arguments[3:]
+    part, thread, first_turn = k.arguments[3:]
     addresses = k.array(int64, MAX_OPERANDS)
     chunks, scratch = task[CHUNKS], table[SCRATCH] + thread * task[SCRATCH_BYTES]
     first = part * chunks / task[PARTS]
@@ -65,7 +65,7 @@ def _run_part(target: Target) -> Function:
         longest = _longest(k, task, table, chunk)
         with k.loop(task[TURNS]) as own_turn:
             idle = own_turn.unless(task[REVERSE].differs(0), task[TURNS] - 1 - own_turn) >= longest
-            turn = own_turn + pool[TURN]
+            turn = own_turn + first_turn
             body = task[idle.cast(int64) * 2 + chunk.equals(chunks - 1).cast(int64) + BODIES]
             place = k.variable(body + 1)
             with k.loop(task[body]):
@@ -104,29 +104,24 @@ def _has_parts(thread: Pointer) -> Value:
 
 
 def _drain(target: Target) -> Function:
-    """Run parts until every queue is empty, and add how many to the third argument."""
-    k = Function("drain", 3)
-    pool, thread, count = k.arguments[0].pointer(), k.arguments[1], k.arguments[2].pointer()
+    """Run parts until every queue is empty."""
+    k = Function("drain", 2)
+    pool, thread = k.arguments[0].pointer(), k.arguments[1]
     threads = pool[THREADS]
-    with k.loop(thread + threads, start=thread) as turn, k.repeat() as keep_going:
-        queue = _thread(pool, turn.unless(turn >= threads, turn - threads)) + QUEUE
-        word = queue.atomic_load()
-        part = word & 0xFFFFFFFF
-        keep_going(part < (word >> 32))
-        # The task is read after the claim. It cannot change until this part is reported done.
-        with k.when(queue.compare_and_swap(word, word + 1)):
-            k.invoke("@run_part", [k.arguments[0], pool[TASK], pool[TABLE], part, thread])
-            count[0] = count[0] + 1
-    with k.when(count[0] > 0):
-        (pool + DONE).atomic("add", count[0])
+    with k.loop(thread + threads, start=thread) as turn:
+        cells, count = _thread(pool, turn.unless(turn >= threads, turn - threads)), k.variable(0)
+        with k.repeat() as keep_going:
+            word = (cells + QUEUE).atomic_load()
+            part = word & 0xFFFFFFFF
+            keep_going(part < (word >> 32))
+            cells[TABLE].pointer().prefetch()
+            # The task is read after the claim. It cannot change until this part is reported done.
+            with k.when((cells + QUEUE).compare_and_swap(word, word + 1)):
+                k.invoke("@run_part", [k.arguments[0], cells[TASK], cells[TABLE], part, thread, cells[TURN]])
+                count.value = count.value + 1
+        with k.when(count.value > 0):
+            (cells + UNFINISHED).atomic("add", -count.value)
     return k
-
-
-def _drained(k: Function, pool: Pointer, thread: Value) -> Value:
-    count = k.array(int64, 1)
-    count[0] = 0
-    k.invoke("@drain", [pool.address(), thread, count.address()])
-    return count[0]
 
 
 def _relax(k: Function, target: Target, pool: Pointer, spins: Value) -> None:
@@ -157,13 +152,14 @@ def _denormals_flushed(k: Function, target: Target) -> Iterator[None]:
         yield
 
 
-def _share(k: Function, target: Target, pool: Pointer, task: Pointer, table: Pointer) -> None:
+def _share(k: Function, target: Target, pool: Pointer, task: Pointer, table: Pointer, turn: Value) -> None:
     threads, parts = pool[THREADS], task[PARTS]
-    pool[TASK], pool[TABLE], pool[DONE] = task.address(), table.address(), 0
-    with k.loop(threads) as turn:
-        number = threads - 1 - turn  # the workers have furthest to hear of it
+    with k.loop(threads) as count:
+        number = threads - 1 - count  # the workers have furthest to hear of it
         first, end = ((each * parts + threads - 1) / threads for each in (number, number + 1))
-        (_thread(pool, number) + QUEUE).atomic("xchg", (end << 32) | first)
+        cells = _thread(pool, number)
+        cells[UNFINISHED], cells[TASK], cells[TABLE], cells[TURN] = end - first, task.address(), table.address(), turn
+        (cells + QUEUE).atomic("xchg", (end << 32) | first)
     with k.loop(threads, start=1) as number:
         worker = _thread(pool, number)
         with (
@@ -172,33 +168,33 @@ def _share(k: Function, target: Target, pool: Pointer, task: Pointer, table: Poi
             k.when((worker + SLEEPING).atomic("xchg", 0).differs(0)),
         ):
             k.invoke(pool[RELEASE].pointer().name, [worker[LOCK]])
-    _drained(k, pool, k.literal(0))
+    k.invoke("@drain", [pool.address(), k.literal(0)])
     spins = k.variable(0)
-    with k.repeat() as keep_going:
-        keep_going((pool + DONE).atomic_load() < parts)
+    with k.loop(threads) as number, k.repeat() as keep_going:
+        keep_going((_thread(pool, number) + UNFINISHED).atomic_load() > 0)
         _relax(k, target, pool, spins.value)
         spins.value = spins.value + 1
 
 
 def _run(target: Target) -> Function:
-    """Run a plan's tasks in order, and stop after one in which a check fails. The last argument forbids threads."""
-    k = Function("run", 4)
-    pool, plan, table = (argument.pointer() for argument in k.arguments[:3])
+    """Run a plan's tasks in order, and stop after one in which a check fails."""
+    k = Function("run", 3)
+    pool, plan, table = (argument.pointer() for argument in k.arguments)
     errors = table[ERRORS].pointer()
-    place = k.variable(1)
-    pool[TURN] = 0
+    errors[FAILED] = 0
+    place, turn = k.variable(1), k.variable(0)
     with _denormals_flushed(k, target), k.repeat() as keep_going:
         keep_going((place.value < plan[0]) & errors[FAILED].equals(0))
         task = plan + place.value
-        alone = task[PARTS].equals(1) | pool[THREADS].equals(1) | k.arguments[3].differs(0)
+        alone = task[PARTS].equals(1) | pool[THREADS].equals(1)
         with k.when(alone), k.loop(task[PARTS]) as part:
-            k.invoke("@run_part", [pool.address(), task.address(), table.address(), part, k.literal(0)])
+            k.invoke("@run_part", [pool.address(), task.address(), table.address(), part, k.literal(0), turn.value])
         with k.when(~alone):
-            _share(k, target, pool, task, table)
+            _share(k, target, pool, task, table, turn.value)
         place.value = place.value + task[LENGTH]
         with k.when(task[REPEATS] > 0):
-            again = pool[TURN] + 1 < task[REPEATS]
-            pool[TURN] = k.literal(0).unless(again, pool[TURN] + 1)
+            again = turn.value + 1 < task[REPEATS]
+            turn.value = k.literal(0).unless(again, turn.value + 1)
             place.value = place.value.unless(again, task[BACK])
     errors[FINISHED] = errors[FAILED].equals(0).cast(int64)
     return k
@@ -215,7 +211,7 @@ def _work(target: Target) -> Function:
         # Only its own queue calls it to work. Watching the others too, it would often take a part that has just been
         # put there, whose data are in another core's cache.
         with k.when(_has_parts(own)):
-            _drained(k, pool, thread)
+            k.invoke("@drain", k.arguments)
             spins.value = k.literal(0)
         _relax(k, target, pool, spins.value)
         with k.when(spins.value > SPINS_BEFORE_SLEEP):
