@@ -6,6 +6,7 @@ This file holds what the engine needs. The operations are in `functions`, and `m
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any, Self
 from weakref import ref
@@ -117,7 +118,8 @@ class Tensor(Methods):
         """A view for each pair of attrs and shape. With `edges`, those are their steps on the tape."""
         if context.trace is not None:
             self = context.trace.watch(self)
-        view, base, edge, moves, sliced = self._view, None, None, (), op is SLICE
+        moves: Moves = ()
+        view, base, edge, sliced = self._view, None, None, op is SLICE
         if view is not None:
             moves, sliced = view.moves, sliced or view.sliced
         if context.grad_enabled:
@@ -134,13 +136,8 @@ class Tensor(Methods):
     def _strides(self) -> Strides:
         """The strides that this view would have over row-major storage. They decide whether a reshape aliases."""
         shape = self._storage.node.shape
-        strides = dense(shape)
-        if context.trace is not None:
-            strides = context.trace.strides.get(self._storage, strides)
-        for op, attrs in self._view.moves if self._view else ():
-            layout, shape = op.layout(shape, strides, attrs), op.shape(shape, attrs)
-            strides = dense(shape) if layout is None else layout[1]
-        return strides
+        strides = dense(shape) if context.trace is None else context.trace.strides.get(self._storage, dense(shape))
+        return strides if self._view is None else _strides_after(shape, strides, self._view.moves)
 
     def _write(self, value: Tensor) -> Self:
         """Take `value`, which has this tensor's shape and type, in place."""
@@ -308,6 +305,14 @@ def _assemble(storage: Storage, view: Viewing | None, edge: Step | None, shape: 
     tensor._shape = shape
     tensor.dtype = dtype
     return tensor
+
+
+@lru_cache(maxsize=4096)
+def _strides_after(shape: Shape, strides: Strides, moves: Moves) -> Strides:
+    for op, attrs in moves:
+        layout, shape = op.layout(shape, strides, attrs), op.shape(shape, attrs)
+        strides = dense(shape) if layout is None else layout[1]
+    return strides
 
 
 def _detached_values(node: Node) -> np.ndarray:

@@ -214,6 +214,7 @@ def reduced(shape: Shape, axes: tuple[int, ...]) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
+@lru_cache(maxsize=4096)
 def band(shape: Shape, axis: int, start: int, count: int | None) -> Region:
     """The Region that is whole except along one axis."""
     return tuple([(start, 1, count) if each == axis else (0, 1, size) for each, size in enumerate(shape)])
