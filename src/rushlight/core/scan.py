@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from rushlight.core import trees
 from rushlight.core.context import context, user_line
@@ -15,12 +16,17 @@ from rushlight.core.trace import Trace, live, placeholder, random_key, tracing
 from rushlight.graph import views
 from rushlight.graph.dtypes import INTEGER, DType, int64
 from rushlight.graph.elementwise import CHECK, IDENTITY, NOT, WHERE, Failure, cast, only
-from rushlight.graph.node import DATA, POSITION, Node, Number, ShapeError
+from rushlight.graph.node import DATA, POSITION, Node, Number, Shape, ShapeError
 from rushlight.graph.program import linearise
 
 STEP_SALT = -0x61C8864680B583EB  # 2^64 over the golden ratio: its multiples are spread evenly
 MAX_CACHED = 256
 _recurrences: dict[object, Recurrence] = {}
+_closed_steps: dict[object, tuple[_TracedStep, list[int]]] = {}  # with the places of its constants among its arguments
+
+
+class Closed(partial[Any]):
+    """A step that uses nothing but its arguments, and draws no random numbers. It is traced once for each signature."""
 
 
 class _StepTrace(Trace):
@@ -145,6 +151,80 @@ def _recurrence(inputs: list[Taped], carried: int, mapped: int, outputs: list[Ta
     return recurrence
 
 
+class _Call(NamedTuple):
+    state: Any
+    inputs: Any
+    outside: list[Taped]  # the state, the inputs, the time and, with lengths, which rows are still going
+    rows: Shape | None  # of the lengths
+
+
+class _TracedStep(NamedTuple):
+    recurrence: Recurrence
+    state: trees.Structure
+    output: trees.Structure
+
+
+def _traced(step: Callable[[Any, Any], Any], call: _Call) -> tuple[_TracedStep, list[Taped], list[int]]:
+    """The step, the constants of its loop, and the identities of the outside tensors that it used."""
+    (initial, state_structure), (sequences, input_structure) = _tensors(call.state, ""), _tensors(call.inputs, "")
+    carried, given = len(initial), len(initial) + len(sequences)
+    inside = [
+        Taped(placeholder(each), Step() if context.grad_enabled and each.dtype.is_floating_point else None)
+        for each in initial
+    ]
+    inside += [Taped(placeholder(x.node, x.shape[1:]), x.edge and Step()) for x in call.outside[carried:]]
+
+    trace = _StepTrace(inside[given].node)
+    with tracing(trace):
+        stand_ins = iter([from_value(IDENTITY(value)) for value in inside[:given]])
+        result = step(trees.unflatten(state_structure, stand_ins), trees.unflatten(input_structure, stand_ins))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(f"scan's step must return a pair (state, y), not {_describe(result)}.")
+        states, structure = _tensors(result[0], "new state")
+        if list(map(trees.describe, states)) != list(map(trees.describe, initial)):
+            raise ShapeError(f"scan's step took the state {_describe(call.state)} but returned {_describe(result[0])}.")
+        emitted, output_structure = _tensors(result[1], "y")
+        news, ys = [taped(each) for each in states], [taped(each) for each in emitted]
+    if trace.checks:
+        raise RuntimeError("scan's step uses an operation that checks its values, which cannot be repeated in a loop.")
+    if trace.outer is not None and not trace.reusable:
+        trace.outer.reusable = False
+
+    if call.rows is not None:
+        if any(y.shape[:1] != call.rows for y in ys):
+            raise ShapeError(f"With lengths, y needs its {call.rows[0]} rows on axis 0, but is {_describe(result[1])}.")
+        news = [WHERE(_rows(inside[-1], new), new, old) for new, old in zip(news, inside)]
+        ys = [only(_rows(inside[-1], y), y) for y in ys]
+    news = [kept_on_tape(new, old) if old.edge and not new.edge else new for new, old in zip(news, inside)]
+    recurrence = _recurrence(
+        [*inside, *[inner for inner, _ in trace.constants]], carried, len(inside) - carried, news + ys
+    )
+    if recurrence.is_nested:
+        raise NotImplementedError(
+            "scan's step runs another scan or a recurrent layer. Use a cell, or a Python loop outside."
+        )
+    constants = [outer for _, outer in trace.constants]
+    return _TracedStep(recurrence, structure, output_structure), constants, list(trace.stand_ins)
+
+
+def _about(tensor: Tensor) -> object:
+    return tensor._shape, tensor.dtype, tensor._tape() is not None
+
+
+def _remembered(step: Closed, call: _Call, structures: object) -> tuple[_TracedStep, list[Taped]]:
+    bound: list[Tensor] = []
+    arguments = trees.flatten_call(step.args, step.keywords, bound, _about)
+    identities = list(map(id, bound))
+    tied, learning = tuple(map(identities.index, identities)), tuple([each.edge is None for each in call.outside])
+    key = step.func, arguments, tied, structures, learning, context.grad_enabled
+    if (known := _closed_steps.get(key)) is None:
+        traced, _, used = _traced(step, call)
+        if len(_closed_steps) >= MAX_CACHED:
+            _closed_steps.clear()
+        known = _closed_steps[key] = traced, list(map(identities.index, used))
+    return known[0], [Taped(bound[at]._read(), bound[at]._tape()) for at in known[1]]
+
+
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]], state: Any, inputs: Any, lengths: Any = None, reverse: bool = False
 ) -> tuple[Any, Any]:
@@ -173,51 +253,15 @@ def scan(
         extras.append(views.reshape(times, (steps, 1)) < limit)
         mapped = [_without_padding(x, extras[1]) if steps else x for x in mapped]
     outside = [*map(taped, initial), *mapped, *extras]
-    carried = len(initial)
-    inside = [
-        Taped(placeholder(each), Step() if context.grad_enabled and each.dtype.is_floating_point else None)
-        for each in initial
-    ]
-    inside += [Taped(placeholder(x.node, x.shape[1:]), x.edge and Step()) for x in outside[carried:]]
-
-    trace = _StepTrace(inside[carried + len(mapped)].node)
-    with tracing(trace):
-        given = iter([from_value(IDENTITY(value)) for value in inside[: carried + len(mapped)]])
-        result = step(trees.unflatten(state_structure, given), trees.unflatten(input_structure, given))
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise TypeError(f"scan's step must return a pair (state, y), not {_describe(result)}.")
-        states, structure = _tensors(result[0], "new state")
-        if list(map(trees.describe, states)) != list(map(trees.describe, initial)):
-            raise ShapeError(f"scan's step took the state {_describe(state)} but returned {_describe(result[0])}.")
-        emitted, output_structure = _tensors(result[1], "y")
-        news, ys = [taped(each) for each in states], [taped(each) for each in emitted]
-    if trace.checks:
-        raise RuntimeError("scan's step uses an operation that checks its values, which cannot be repeated in a loop.")
-    if trace.outer is not None and not trace.reusable:
-        trace.outer.reusable = False
-
-    if limit is not None:
-        if any(y.shape[:1] != limit.shape for y in ys):
-            raise ShapeError(
-                f"With lengths, y needs its {limit.shape[0]} rows on axis 0, but is {_describe(result[1])}."
-            )
-        news = [WHERE(_rows(inside[-1], new), new, old) for new, old in zip(news, inside)]
-        ys = [only(_rows(inside[-1], y), y) for y in ys]
-    news = [kept_on_tape(new, old) if old.edge and not new.edge else new for new, old in zip(news, inside)]
-    recurrence = _recurrence(
-        [*inside, *[inner for inner, _ in trace.constants]], carried, len(inside) - carried, news + ys
-    )
-    if recurrence.is_nested:
-        raise NotImplementedError(
-            "scan's step runs another scan or a recurrent layer. Use a cell, or a Python loop outside."
-        )
-    outside += [outer for _, outer in trace.constants]
+    call = _Call(state, inputs, outside, None if limit is None else limit.shape)
+    if isinstance(step, Closed) and context.observer is None:
+        traced, constants = _remembered(step, call, (state_structure, input_structure))
+    else:
+        traced, constants, _ = _traced(step, call)
+    outside += constants
+    recurrence = traced.recurrence
     timing = Timing(steps, bool(reverse), limit.node if limit is not None and recurrence.may_skip else None)
     edges = [value.edge for value in outside] if context.grad_enabled else ()
-    values = iter(
-        [
-            wrap(each.node, each.edge)
-            for each in recurrence([value.node for value in outside], edges, timing)[: carried + len(ys)]
-        ]
-    )
-    return trees.unflatten(structure, values), trees.unflatten(output_structure, values)
+    results = recurrence([value.node for value in outside], edges, timing)[: recurrence.history.start]
+    values = iter([wrap(each.node, each.edge) for each in results])
+    return trees.unflatten(traced.state, values), trees.unflatten(traced.output, values)

@@ -6,12 +6,13 @@ move those of the input out of the loop.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rushlight.core import Tensor
 from rushlight.core.functions.products import linear
 from rushlight.core.fused import fused
+from rushlight.core.scan import Closed
 
 State = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
 Step = Callable[[State, Tensor], tuple[State, Tensor]]
@@ -30,16 +31,17 @@ class Weights(NamedTuple):
         return None if self.bias_ih is None or self.bias_hh is None else self.bias_ih + self.bias_hh
 
 
+def _rnn(
+    weight_ih: Tensor, weight_hh: Tensor, bias: Tensor | None, nonlinearity: str, state: State, x: Tensor
+) -> tuple[State, Tensor]:
+    total = linear(x, weight_ih, bias) + linear(state[0], weight_hh)
+    h = total.tanh() if nonlinearity == "tanh" else total.relu()
+    return (h,), h
+
+
 def rnn_step(weights: Weights, nonlinearity: str) -> Step:
     """h' = φ(W x + U h + b)."""
-    bias = weights.summed_bias()
-
-    def step(state: State, x: Tensor) -> tuple[State, Tensor]:
-        total = linear(x, weights.weight_ih, bias) + linear(state[0], weights.weight_hh)
-        h = total.tanh() if nonlinearity == "tanh" else total.relu()
-        return (h,), h
-
-    return step
+    return Closed(_rnn, weights.weight_ih, weights.weight_hh, weights.summed_bias(), nonlinearity)
 
 
 @fused
@@ -49,18 +51,19 @@ def _lstm_gates(from_input: Tensor, from_state: Tensor, cell: Tensor) -> tuple[T
     return read.sigmoid() * cell.tanh(), cell
 
 
+def _lstm(
+    weight_ih: Tensor, weight_hh: Tensor, bias: Tensor | None, weight_hr: Tensor | None, state: State, x: Tensor
+) -> tuple[State, Tensor]:
+    h, cell = state
+    h, cell = _lstm_gates(linear(x, weight_ih, bias), linear(h, weight_hh), cell)
+    if weight_hr is not None:
+        h = linear(h, weight_hr)
+    return (h, cell), h
+
+
 def lstm_step(weights: Weights) -> Step:
     """c' = f c + i g and h' = o tanh(c'), projected if there is a `weight_hr`. The gates' order is i, f, g, o."""
-    bias = weights.summed_bias()
-
-    def step(state: State, x: Tensor) -> tuple[State, Tensor]:
-        h, cell = state
-        h, cell = _lstm_gates(linear(x, weights.weight_ih, bias), linear(h, weights.weight_hh), cell)
-        if weights.weight_hr is not None:
-            h = linear(h, weights.weight_hr)
-        return (h, cell), h
-
-    return step
+    return Closed(_lstm, weights.weight_ih, weights.weight_hh, weights.summed_bias(), weights.weight_hr)
 
 
 def _gru_mix(update: Tensor, candidate: Tensor, h: Tensor) -> Tensor:
@@ -77,30 +80,25 @@ def _gru_gates(from_input: Tensor, from_state: Tensor, h: Tensor) -> Tensor:
     return _gru_mix(update_x + update_h, candidate_x + (reset_x + reset_h).sigmoid() * candidate_h, h)
 
 
+def _reset_after(weights: Weights, state: State, x: Tensor) -> tuple[State, Tensor]:
+    (h,) = state
+    from_input = linear(x, weights.weight_ih, weights.bias_ih)
+    h = _gru_gates(from_input, linear(h, weights.weight_hh, weights.bias_hh), h)  # r scales this bias too
+    return (h,), h
+
+
+def _reset_before(
+    weight_ih: Tensor, weights_hh: Sequence[Tensor], bias: Tensor | None, state: State, x: Tensor
+) -> tuple[State, Tensor]:
+    (h,), (for_reset, for_update, for_candidate) = state, weights_hh
+    reset, update, candidate = linear(x, weight_ih, bias).chunk(3, -1)
+    kept = (reset + linear(h, for_reset)).sigmoid() * h
+    h = _gru_mix(update + linear(h, for_update), candidate + linear(kept, for_candidate), h)
+    return (h,), h
+
+
 def gru_step(weights: Weights, reset_after: bool) -> Step:
     """h' = z h + (1 − z) n, where n = tanh(W x + r (U h)), or tanh(W x + U (r h)). The gates' order is r, z, n."""
-    return _reset_after_step(weights) if reset_after else _reset_before_step(weights)
-
-
-def _reset_after_step(weights: Weights) -> Step:
-    def step(state: State, x: Tensor) -> tuple[State, Tensor]:
-        (h,) = state
-        from_input = linear(x, weights.weight_ih, weights.bias_ih)
-        h = _gru_gates(from_input, linear(h, weights.weight_hh, weights.bias_hh), h)  # r scales this bias too
-        return (h,), h
-
-    return step
-
-
-def _reset_before_step(weights: Weights) -> Step:
-    bias = weights.summed_bias()
-    for_reset, for_update, for_candidate = weights.weight_hh.chunk(3)
-
-    def step(state: State, x: Tensor) -> tuple[State, Tensor]:
-        (h,) = state
-        reset, update, candidate = linear(x, weights.weight_ih, bias).chunk(3, -1)
-        kept = (reset + linear(h, for_reset)).sigmoid() * h
-        h = _gru_mix(update + linear(h, for_update), candidate + linear(kept, for_candidate), h)
-        return (h,), h
-
-    return step
+    if reset_after:
+        return Closed(_reset_after, weights)
+    return Closed(_reset_before, weights.weight_ih, weights.weight_hh.chunk(3), weights.summed_bias())
