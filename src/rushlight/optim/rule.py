@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 
 from rushlight.core.context import context
-from rushlight.core.data import from_array
+from rushlight.core.data import fresh_number, from_array
 from rushlight.core.fused import fused
 from rushlight.core.grad_mode import enable_grad, no_grad
 from rushlight.core.tensor import Tensor, wrap
 from rushlight.core.trace import guard, live, untraced
-from rushlight.graph.dtypes import float32
+from rushlight.graph.dtypes import float32, float64
 from rushlight.optim.optimizer import Closure, Optimizer
 from rushlight.optim.watched import guard_identity
 
@@ -26,18 +27,32 @@ NEVER_NEGATIVE = "lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "
 _unwatched = dict.__getitem__  # a watched read would make every new learning rate a new trace
 
 
-@fused
-def _optimizer_step(
-    rule: Callable[..., None],
-    switches: frozenset[tuple[str, Any]],
-    numbers: dict[str, Any],
-    parameters: list[Tensor],
-    grads: list[Tensor],
-    state: dict[str, list[Tensor]],
-) -> None:
-    for position, (parameter, grad) in enumerate(zip(parameters, grads)):
-        slots = {name: tensors[position] for name, tensors in state.items()}
-        rule(parameter, grad, **slots, **numbers, **dict(switches))
+@lru_cache(maxsize=256)
+def _fused_step(kind: type[RuleOptimizer], switches: tuple[Any, ...], slots: tuple[str, ...]) -> Callable[..., None]:
+    """A function of the numbers, and then of each parameter followed by its gradient and its state."""
+
+    @fused
+    def optimizer_step(*values: Any) -> None:
+        options = dict(zip(kind._switches + kind._numbers, switches + values))
+        for start in range(len(kind._numbers), len(values), 2 + len(slots)):
+            parameter, grad, *state = values[start : start + 2 + len(slots)]
+            kind._rule(parameter, grad, **dict(zip(slots, state)), **options)
+
+    return optimizer_step
+
+
+@lru_cache(maxsize=256)
+def _kept_number(value: float, *place: object) -> Tensor:
+    """One for each place: if equal numbers were merged, a plan's key would depend on their values."""
+    return wrap(fresh_number(value, float64))
+
+
+def _scalar(group: Group, name: str, position: int | None = None) -> Tensor:
+    def current() -> float:
+        value = _unwatched(group, name)
+        return float(value if position is None else value[position])
+
+    return _kept_number(current(), id(group), name, position) if context.trace is None else live(current)
 
 
 def descent(parameter: Tensor, grad: Tensor, maximize: bool, weight_decay: Tensor | None) -> Tensor:
@@ -77,42 +92,43 @@ class RuleOptimizer(Optimizer):
         if not pairs:
             return
         switches, active = guard(lambda: self._structure(group))
-        numbers = {name: self._number(group, name) if on else None for name, on in zip(self._numbers, active)}
+        numbers = [self._number(group, name) if on else None for name, on in zip(self._numbers, active)]
+        slots, tensors = self._with_state(group, pairs)
+        step = _fused_step(type(self), switches, slots)
         # One call reads every parameter before it writes any, so those that share memory must take turns.
         shared = len({parameter._storage for parameter, _ in pairs}) < len(pairs)
-        for batch in [[pair] for pair in pairs] if shared else [pairs]:
-            parameters, grads = map(list, zip(*batch))
-            _optimizer_step(type(self)._rule, switches, numbers, parameters, grads, self._state_of(group, parameters))
+        size = len(tensors) // len(pairs) if shared else len(tensors)
+        for start in range(0, len(tensors), size):
+            step(*numbers, *tensors[start : start + size])
 
-    def _structure(self, group: Group) -> tuple[frozenset[tuple[str, Any]], list[Any]]:
+    def _structure(self, group: Group) -> tuple[tuple[Any, ...], list[Any]]:
         """All that shapes the graph: the switches, and for each number False if it is off, or else its type."""
-        switches = frozenset([(name, _unwatched(group, name)) for name in self._switches])
-        values = [(name, _unwatched(group, name)) for name in self._numbers]
-        return switches, [
-            Tensor if isinstance(value, Tensor) else bool(value) or name not in OFF_AT_ZERO for name, value in values
+        value_of = partial(_unwatched, group)
+        return tuple(map(value_of, self._switches)), [
+            Tensor if isinstance(value := value_of(name), Tensor) else bool(value) or name not in OFF_AT_ZERO
+            for name in self._numbers
         ]
 
     def _number(self, group: Group, name: str) -> Any:
-        value = _unwatched(group, name)
-        if isinstance(value, Tensor):
+        if isinstance(_unwatched(group, name), Tensor):
             return group[name].reshape(()).double()
-        if name == "betas":
-            return live(lambda: _unwatched(group, name)[0]), live(lambda: _unwatched(group, name)[1])
-        return live(lambda: _unwatched(group, name))
+        return (_scalar(group, name, 0), _scalar(group, name, 1)) if name == "betas" else _scalar(group, name)
 
-    def _state_of(self, group: Group, parameters: list[Tensor]) -> dict[str, list[Tensor]]:
+    def _with_state(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> tuple[tuple[str, ...], list[Tensor]]:
+        """The names of the state, and each parameter followed by its gradient and its state."""
         # State is made outside any trace and before the first step, which then has the same graph as all later ones.
         trace, context.trace = context.trace, None
         try:
-            entries = [_unwatched(self.state, parameter) for parameter in parameters]
-            state = {}
-            for name in self._slots(group):
-                state[name] = tensors = [dict.get(entry, name) for entry in entries]
-                for position, tensor in enumerate(tensors):
-                    if tensor is None:
-                        value = self._initial(name, group, entries[position])
-                        tensors[position] = entries[position][name] = _filled(name, parameters[position], value)
-            return state  # type: ignore[return-value]
+            slots, state = self._slots(group), self.state
+            tensors: list[Tensor] = []
+            for pair in pairs:
+                tensors += pair
+                entry = _unwatched(state, pair[0])
+                for name in slots:
+                    if (tensor := dict.get(entry, name)) is None:
+                        tensor = entry[name] = _filled(name, pair[0], self._initial(name, group, entry))
+                    tensors.append(tensor)
+            return slots, tensors
         finally:
             context.trace = trace
 
