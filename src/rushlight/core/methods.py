@@ -19,17 +19,19 @@ from rushlight.core.functions import (
     gathering,
     indexing,
     inplace,
-    joining,
     matrices,
     products,
     protocols,
+    rearranging,
     reductions,
     sampling,
     shapes,
     sorting,
+    splitting,
     statistics,
     transcendental,
 )
+from rushlight.core.functions.arguments import as_method
 from rushlight.core.functions.inplace import in_place, reshaping_in_place
 from rushlight.core.functions.promotion import cast
 from rushlight.core.functions.protocols import operator
@@ -44,7 +46,7 @@ def _operators(function: Callable[..., Tensor]) -> tuple[Operator, Operator, Ope
 
 
 def _twins(*functions: Callable[..., Tensor]) -> tuple[Callable[..., Tensor], ...]:
-    return tuple(map(in_place, functions))
+    return tuple(in_place(as_method(function)) for function in functions)
 
 
 def _converter(dtype: dtypes.DType) -> Callable[[Any], Tensor]:
@@ -177,7 +179,6 @@ class Methods:
     var = statistics.var
 
     broadcast_to = shapes.expand
-    chunk = shapes.chunk
     contiguous = shapes.contiguous
     diagonal = shapes.diagonal
     dim = shapes.ndim
@@ -187,7 +188,6 @@ class Methods:
     is_contiguous = shapes.is_contiguous
     moveaxis = shapes.movedim
     movedim = shapes.movedim
-    narrow = shapes.narrow
     ndimension = shapes.ndim
     nelement = shapes.numel
     numel = shapes.numel
@@ -195,31 +195,34 @@ class Methods:
     ravel = shapes.ravel
     reshape = shapes.reshape
     reshape_as = shapes.reshape_as
-    select = shapes.select
     size = shapes.size
-    split = shapes.split
     squeeze = shapes.squeeze
     stride = shapes.stride
     swapaxes = shapes.transpose
     t = shapes.t
-    tensor_split = shapes.tensor_split
     transpose = shapes.transpose
-    unbind = shapes.unbind
     unflatten = shapes.unflatten
     unfold = shapes.unfold
     unsqueeze = shapes.unsqueeze
     view = shapes.view
     view_as = shapes.view_as
 
-    diff = joining.diff
-    flip = joining.flip
-    fliplr = joining.fliplr
-    flipud = joining.flipud
-    repeat = joining.repeat
-    repeat_interleave = joining.repeat_interleave
-    roll = joining.roll
-    rot90 = joining.rot90
-    tile = joining.tile
+    chunk = splitting.chunk
+    narrow = splitting.narrow
+    select = splitting.select
+    split = splitting.split
+    tensor_split = splitting.tensor_split
+    unbind = splitting.unbind
+
+    diff = rearranging.diff
+    flip = rearranging.flip
+    fliplr = rearranging.fliplr
+    flipud = rearranging.flipud
+    repeat = rearranging.repeat
+    repeat_interleave = rearranging.repeat_interleave
+    roll = rearranging.roll
+    rot90 = rearranging.rot90
+    tile = rearranging.tile
 
     diag = matrices.diag
     diag_embed = matrices.diag_embed
@@ -433,4 +436,4 @@ class Methods:
 
 for _name, _member in vars(Methods).items():
     if _name not in vars(Tensor) and not _name.endswith(("annotations__", "annotate_func__", "annotations_cache__")):
-        setattr(Tensor, _name, _member)
+        setattr(Tensor, _name, as_method(_member))

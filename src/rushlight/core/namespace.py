@@ -35,10 +35,9 @@ from rushlight.core.functions.gathering import (
     nonzero, scatter, scatter_add, take, take_along_dim,
 )
 from rushlight.core.functions.indexing import index_put
-from rushlight.core.functions.joining import (
-    cartesian_prod,
-    cat, column_stack, cat as concat, cat as concatenate, diff, flip, fliplr, flipud, hstack, meshgrid,
-    repeat_interleave, roll, rot90, stack, tile, vstack,
+from rushlight.core.functions.joining import cat, column_stack, cat as concat, cat as concatenate, hstack, stack, vstack
+from rushlight.core.functions.rearranging import (
+    cartesian_prod, diff, flip, fliplr, flipud, meshgrid, repeat_interleave, roll, rot90, tile,
 )
 from rushlight.core.functions.matrices import diag, diag_embed, tril, triu
 from rushlight.core.functions.products import addmm, addmv, baddbmm, bmm, dot, matmul, mm, mv, outer
@@ -49,10 +48,11 @@ from rushlight.core.functions.reductions import (
     all, amax, amin, any, argmax, argmin, count_nonzero, cumprod, cumsum, max, mean, min, nanmean, nansum, prod, sum,
 )
 from rushlight.core.functions.shapes import (
-    atleast_1d, atleast_2d, broadcast_shapes, broadcast_tensors, expand as broadcast_to, chunk, diagonal, flatten,
-    movedim as moveaxis, movedim, narrow, numel, permute, ravel, reshape, select, split, squeeze, transpose as swapaxes,
-    t, tensor_split, transpose, unbind, unflatten, unsqueeze,
+    atleast_1d, atleast_2d, broadcast_shapes, broadcast_tensors, expand as broadcast_to, diagonal, flatten,
+    movedim as moveaxis, movedim, numel, permute, ravel, reshape, squeeze, transpose as swapaxes, t, transpose,
+    unflatten, unsqueeze,
 )
+from rushlight.core.functions.splitting import chunk, narrow, select, split, tensor_split, unbind
 from rushlight.core.functions.sorting import (
     argsort, bincount, bucketize, histc, isin, kthvalue, median, mode, quantile, searchsorted, sort, topk, unique,
     unique_consecutive,

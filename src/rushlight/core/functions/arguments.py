@@ -1,11 +1,16 @@
-"""Checks of the arguments that many functions share."""
+"""Checks of the arguments that many functions share.
+
+Shape arithmetic is cached all over this package. What a user gave goes through `integers` or `operator.index` before it
+becomes a key: 2.0 equals 2, and a tensor may change while its hash does not.
+"""
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import Any, TypeVar, cast
+from functools import lru_cache, wraps
+from typing import Any, TypeGuard, TypeVar, cast
 
 from rushlight.core.tensor import Tensor
 from rushlight.graph.node import Shape, ShapeError, checked_shape
@@ -13,6 +18,8 @@ from rushlight.graph.node import Shape, ShapeError, checked_shape
 F = TypeVar("F", bound=Callable[..., Any])
 Dims = int | Sequence[int] | None
 NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+LISTS = tuple, list
+_BARE: dict[object, object] = {}
 
 
 def expect_tensor(value: object, role: str = "The input") -> Tensor:
@@ -28,7 +35,7 @@ def accepts_numpy_names(function: F) -> F:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **(kwargs and _renamed(kwargs)))
+        return function(*args, **_renamed(kwargs)) if kwargs else function(*args)
 
     return cast(F, call)
 
@@ -41,16 +48,33 @@ def operation(function: F) -> F:
     def call(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(input, Tensor):
             expect_tensor(input, role)
-        return function(input, *args, **_renamed(kwargs)) if kwargs else function(input, *args)
+        if kwargs:
+            return function(input, *args, **_renamed(kwargs))
+        return function(input, *args) if args else function(input)
 
+    parameters = inspect.signature(function).parameters.values()
+    if not any(each.name in NUMPY_NAMES.values() or each.kind is each.VAR_KEYWORD for each in parameters):
+        _BARE[call] = function
     return cast(F, call)
 
 
+def as_method(member: Any) -> Any:
+    """A method's first argument is sure to be a tensor, so an `operation` with nothing to rename needs no wrapper."""
+    return _BARE.get(member, member)
+
+
 def _renamed(kwargs: dict[str, Any]) -> dict[str, Any]:
+    if "axis" not in kwargs and "keepdims" not in kwargs:
+        return kwargs
     renamed = {NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
     if len(renamed) != len(kwargs):
         raise TypeError(f"One argument is given under two names among {', '.join(kwargs)}.")
     return renamed
+
+
+def is_sequence(value: object) -> TypeGuard[Sequence[Any]]:
+    """Asking an abstract class is slow, so the usual answers come first."""
+    return isinstance(value, LISTS) or (type(value) is not int and isinstance(value, Sequence))
 
 
 def axis_of(dim: int, rank: int) -> int:
@@ -61,25 +85,40 @@ def axis_of(dim: int, rank: int) -> int:
     return axis % rank
 
 
-def listed_axes(dims: int | Sequence[int], rank: int) -> tuple[int, ...]:
-    """Distinct axes, in the order given."""
-    axes = tuple([axis_of(dim, rank) for dim in dims]) if isinstance(dims, Sequence) else (axis_of(dims, rank),)
+def listed(dims: Any) -> tuple[int, ...]:
+    """One integer or a sequence of them, as a tuple."""
+    return tuple(map(operator.index, dims)) if is_sequence(dims) else (operator.index(dims),)
+
+
+@lru_cache(maxsize=1024)
+def distinct_axes(dims: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    axes = tuple([axis_of(dim, rank) for dim in dims])
     if len(set(axes)) != len(axes):
         raise RuntimeError(f"A dimension appears more than once in {dims}.")
     return axes
 
 
+def listed_axes(dims: int | Sequence[int], rank: int) -> tuple[int, ...]:
+    """Distinct axes, in the order given."""
+    return distinct_axes(listed(dims), rank)
+
+
+@lru_cache(maxsize=1024)
+def _sorted_axes(dims: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    axes = distinct_axes(dims, rank)
+    return tuple(sorted(axes)) if axes and rank else tuple(range(rank))
+
+
 def reduced_axes(dims: Dims, rank: int) -> tuple[int, ...]:
     """The sorted axes of a reduction. None and an empty sequence mean all."""
-    axes = () if dims is None else listed_axes(dims, rank)
-    return tuple(sorted(axes)) if axes and rank else tuple(range(rank))
+    return _sorted_axes(() if dims is None else (dims,) if type(dims) is int else listed(dims), rank)
 
 
 def integers(values: Sequence[Any], named: Sequence[int] | None = None) -> tuple[int, ...]:
     """Integers that were given one by one, as one sequence, or as one sequence by name."""
     if named is not None:
         values = (*values, named)
-    if len(values) == 1 and isinstance(values[0], tuple | list):
+    if len(values) == 1 and isinstance(values[0], LISTS):
         values = values[0]
     try:
         return tuple(map(operator.index, values))
@@ -96,13 +135,15 @@ def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
+@lru_cache(maxsize=1024)
 def check_broadcasts(shape: Shape, target: Shape, role: str = "A tensor") -> None:
     if len(shape) > len(target) or any(size not in (1, full) for size, full in zip(shape[::-1], target[::-1])):
         raise ShapeError(f"{role} of shape {shape} cannot be broadcast to shape {target}.")
 
 
 def check_rank(tensor: Tensor, rank: int, name: str) -> None:
-    if len(expect_tensor(tensor)._shape) != rank:
+    if not isinstance(tensor, Tensor) or len(tensor._shape) != rank:
+        expect_tensor(tensor)
         raise ShapeError(f"{name}() expects {rank}-dimensional tensors but got shape {tensor._shape}.")
 
 
@@ -112,7 +153,8 @@ def check_floating(tensor: Tensor, name: str) -> None:
 
 
 def check_same_type(a: Tensor, b: Tensor, name: str) -> None:
-    if a.dtype is not expect_tensor(b, f"An operand of {name}()").dtype:
+    if not isinstance(b, Tensor) or a.dtype is not b.dtype:
+        expect_tensor(b, f"An operand of {name}()")
         raise RuntimeError(
             f"{name}() needs tensors of the same dtype but got {a.dtype} and {b.dtype}. Convert one with .to(dtype)."
         )

@@ -5,10 +5,11 @@ from __future__ import annotations
 import builtins
 
 from rushlight.core.functions.arguments import check_floating, check_same_type, expect_tensor, operation
-from rushlight.core.functions.comparison import isnan, where
+from rushlight.core.functions.comparison import where
 from rushlight.core.functions.creation import ones_like
 from rushlight.core.functions.promotion import (
     Operand,
+    Passed,
     binary,
     cast,
     converted,
@@ -21,23 +22,21 @@ from rushlight.core.functions.promotion import (
     stored,
 )
 from rushlight.core.fused import fused
-from rushlight.core.tensor import Tensor, record, wrap
+from rushlight.core.tensor import Tensor, record
 from rushlight.graph import elementwise as ops
-from rushlight.graph.dtypes import DType, bool_
-from rushlight.graph.node import Number, Op
+from rushlight.graph.dtypes import DType, bool_, int64
+from rushlight.graph.node import Number, Op, constant
 
 _ZERO_DIVISOR = ops.Failure(RuntimeError, "ZeroDivisionError: an integer was divided by {}.")
 
 
-def _as_tensor(operand: Operand, dtype: DType) -> Tensor:
-    value = converted(operand, dtype)
-    return value if isinstance(value, Tensor) else wrap(value)
-
-
-def _scaled(other: Operand, alpha: Operand, dtype: DType) -> Operand:
-    if not isinstance(alpha, Tensor) and number_type(alpha).is_floating_point and not dtype.is_floating_point:
+def _factor(alpha: Operand, dtype: DType) -> Passed:
+    """A scale as an operand, or None for 1."""
+    if type(alpha) is int and alpha == 1:
+        return None
+    if not dtype.is_floating_point and not isinstance(alpha, Tensor) and number_type(alpha).is_floating_point:
         raise RuntimeError(f"Tensors of {dtype} cannot be scaled by the floating-point number {alpha}.")
-    return record(ops.AND if dtype is bool_ else ops.MUL, (converted(other, dtype), converted(alpha, dtype)))
+    return converted(alpha, dtype)
 
 
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
@@ -45,14 +44,14 @@ def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     if type(alpha) is int and alpha == 1:
         return record(ops.ADD, pair(input, other))
     dtype = result_type(input, other)
-    return record(ops.ADD, (converted(input, dtype), converted(_scaled(other, alpha, dtype), dtype)))
+    scaled = record(ops.AND if dtype is bool_ else ops.MUL, (converted(other, dtype), _factor(alpha, dtype)))
+    return record(ops.ADD, (converted(input, dtype), scaled))
 
 
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """input - alpha * other."""
-    for operand in input, other:
-        if isinstance(operand, Tensor) and operand.dtype is bool_:
-            raise RuntimeError("A bool tensor cannot be subtracted. Use ~mask to invert it, ^ to compare, or .float().")
+    if (isinstance(input, Tensor) and input.dtype is bool_) or (isinstance(other, Tensor) and other.dtype is bool_):
+        raise RuntimeError("A bool tensor cannot be subtracted. Use ~mask to invert it, ^ to compare, or .float().")
     if type(alpha) is int and alpha == 1:
         return record(ops.SUB, pair(input, other))
     return add(input, other, alpha=-alpha)
@@ -75,18 +74,20 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     x, y = _dividend_and_divisor(input, other)
     if rounding_mode == "floor":
         return _floor_quotient(x, y)
-    return record(ops.TRUNC, (x / y,)) if x.dtype.is_floating_point else record(ops.QUOTIENT, (x, y))
+    if x.dtype.is_floating_point:
+        return record(ops.TRUNC, (record(ops.DIV, (x, y)),))
+    return record(ops.QUOTIENT, (x, y))
 
 
-def _dividend_and_divisor(input: Operand, other: Operand) -> tuple[Tensor, Tensor]:
-    dtype = result_type(input, other)
-    if dtype is bool_:
+def _dividend_and_divisor(input: Operand, other: Operand) -> tuple[Passed, Passed]:
+    x, y = pair(input, other)
+    if x.dtype is bool_:
         raise RuntimeError("Quotients and remainders of bool tensors are not defined. Call .long() first.")
-    x, y = _as_tensor(input, dtype), _as_tensor(other, dtype)
-    if not dtype.is_floating_point:
-        if not isinstance(other, Tensor) and other == 0:
+    if not x.dtype.is_floating_point:
+        if isinstance(y, Tensor):
+            y = record(ops.CHECK, (y != 0, y), _ZERO_DIVISOR)
+        elif not plain_number(other) % 256**y.dtype.itemsize:  # it may have wrapped round to zero
             raise RuntimeError(_ZERO_DIVISOR.message.format(0))
-        y = record(ops.CHECK, (y != 0, y), _ZERO_DIVISOR)
     return x, y
 
 
@@ -97,10 +98,11 @@ def _overshoots(rest: Tensor, y: Tensor) -> Tensor:
 
 @fused
 def _floor_quotient(x: Tensor, y: Tensor) -> Tensor:
+    if not x.dtype.is_floating_point:
+        quotient = record(ops.QUOTIENT, (x, y))
+        return quotient - cast(_overshoots(x - quotient * y, y), x.dtype)
     rest = record(ops.FMOD, (x, y))
     excess = cast(_overshoots(rest, y), x.dtype)
-    if not x.dtype.is_floating_point:
-        return record(ops.QUOTIENT, (x, y)) - excess
     # floor(x / y) would be one too high where the quotient rounds up to a whole number, as 1 / 0.1 does.
     return record(ops.ROUND, (where(y == 0, x / y, (x - rest) / y - excess),))
 
@@ -126,7 +128,8 @@ def fmod(input: Operand, other: Operand) -> Tensor:
 
 
 def _signed(op: Op, input: Tensor) -> Tensor:
-    if expect_tensor(input).dtype is bool_:
+    if not isinstance(input, Tensor) or input.dtype is bool_:
+        expect_tensor(input)
         raise RuntimeError(f"{op.name}() of a bool tensor is not defined. Use ~mask to invert it, or call .float().")
     return record(op, (input,))
 
@@ -139,8 +142,9 @@ def positive(input: Tensor) -> Tensor:
     return expect_tensor(input)
 
 
+@operation
 def abs(input: Tensor) -> Tensor:
-    return _signed(ops.ABS if expect_tensor(input).dtype.is_signed else ops.IDENTITY, input)
+    return _signed(ops.ABS if input.dtype.is_signed else ops.IDENTITY, input)
 
 
 @operation
@@ -153,11 +157,14 @@ def relu(input: Tensor) -> Tensor:
 
 
 def reciprocal(input: Tensor) -> Tensor:
-    return div(1.0, floating(input))
+    x = floating(input)
+    return record(ops.DIV, (constant(1, x.dtype), x))
 
 
+@operation
 def square(input: Tensor) -> Tensor:
-    return pow(input, 2)
+    x = cast(input, int64) if input.dtype is bool_ else input
+    return record(ops.MUL, (x, x))
 
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
@@ -168,24 +175,27 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
         return binary(ops.POW, input, exponent)
     if dtype is bool_:
         raise RuntimeError("Powers of bool tensors are not defined. Call .long() first.")
-    return _integer_power(_as_tensor(input, dtype), _as_tensor(exponent, dtype))
+    return _integer_power(converted(input, dtype), converted(exponent, dtype))
 
 
 def _constant_power(x: Tensor, exponent: Number) -> Tensor:
+    if exponent == 2:
+        return record(ops.MUL, (x, x))
     if not x.dtype.is_floating_point:
         if exponent < 0:
             raise RuntimeError(f"Integers cannot be raised to the negative power {exponent}. Call .float() first.")
-        return _repeated_product(x, int(exponent)) if exponent else ones_like(x)
-    if exponent in (1, 2, 3, 4):
-        return _repeated_product(x, int(exponent))
+        return _pow(x, int(exponent)) if exponent else ones_like(x)
+    if exponent in (1, 3, 4):
+        return _pow(x, int(exponent))
     if exponent == 0.5:
         return record(ops.SQRT, (x,))
     if exponent in (-0.5, -1, -2):
-        return reciprocal(_constant_power(x, -exponent))
+        return reciprocal(x if exponent == -1 else _constant_power(x, -exponent))
     return binary(ops.POW, x, exponent)
 
 
-def _repeated_product(x: Tensor, count: int) -> Tensor:
+@fused
+def _pow(x: Tensor, count: int) -> Tensor:
     result = x
     for bit in f"{count:b}"[1:]:
         result = mul(result, result)
@@ -195,7 +205,7 @@ def _repeated_product(x: Tensor, count: int) -> Tensor:
 
 
 @fused
-def _integer_power(x: Tensor, exponent: Tensor) -> Tensor:
+def _integer_power(x: Passed, exponent: Passed) -> Tensor:
     result, factor = ones_like(x), x
     for bit in range(8 * x.dtype.itemsize - x.dtype.is_signed):
         result = where((exponent & (1 << bit)) != 0, result * factor, result)
@@ -203,20 +213,41 @@ def _integer_power(x: Tensor, exponent: Tensor) -> Tensor:
     return where((exponent < 0) & (abs(x) != 1), 0, result)
 
 
+@fused
+def _addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Tensor | None, divides: bool) -> Tensor:
+    dtype = result_type(input, tensor1, tensor2)
+    first, second = cast(tensor1, dtype), cast(tensor2, dtype)
+    return cast(input, dtype) + (div if divides else mul)(first if value is None else first * value, second)
+
+
+def _common_type(input: Tensor, tensor1: Tensor, tensor2: Tensor) -> DType:
+    return result_type(input, expect_tensor(tensor1, "tensor1"), expect_tensor(tensor2, "tensor2"))
+
+
 @operation
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """input + value * tensor1 * tensor2."""
-    dtype = result_type(input, tensor1, tensor2)
-    return cast(input, dtype) + mul(_scaled(tensor1, value, dtype), cast(tensor2, dtype))
+    return _addcmul(input, tensor1, tensor2, _factor(value, _common_type(input, tensor1, tensor2)), False)
 
 
 @operation
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """input + value * tensor1 / tensor2."""
-    if not result_type(tensor1, tensor2).is_floating_point:
+    dtype = _common_type(input, tensor1, tensor2)
+    if not (tensor1.dtype.is_floating_point or tensor2.dtype.is_floating_point):
         raise RuntimeError("addcdiv() does not divide integers. Call .float() on one of them first.")
-    dtype = result_type(input, tensor1, tensor2)
-    return cast(input, dtype) + div(_scaled(tensor1, value, dtype), cast(tensor2, dtype))
+    return _addcmul(input, tensor1, tensor2, _factor(value, dtype), True)
+
+
+@fused
+def _towards(start: Tensor, end: Tensor, weight: Passed) -> Tensor:
+    return start + (end - start) * weight
+
+
+@fused
+def _lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+    near = abs(weight) < 0.5
+    return where(near, start, end) + (end - start) * where(near, weight, weight - 1)
 
 
 @operation
@@ -224,11 +255,11 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """input + weight * (end - input), exact at both ends."""
     check_floating(input, "lerp")
     check_same_type(input, end, "lerp")
-    gap = end - input
-    if not isinstance(weight, Tensor):
-        return input + gap * weight if -0.5 < weight < 0.5 else end - gap * (1 - weight)
-    weight = cast(weight, input.dtype)
-    return where(abs(weight) < 0.5, input + gap * weight, end - gap * (1 - weight))
+    if isinstance(weight, Tensor):
+        return _lerp(input, end, cast(weight, input.dtype))
+    if -0.5 < weight < 0.5:
+        return _towards(input, end, converted(weight, input.dtype))
+    return _towards(end, input, converted(1 - weight, input.dtype))
 
 
 def maximum(input: Tensor, other: Tensor) -> Tensor:
@@ -241,29 +272,47 @@ def minimum(input: Tensor, other: Tensor) -> Tensor:
     return record(ops.AND if args[0].dtype is bool_ else ops.MINIMUM, args)
 
 
+def _limited(x: Tensor, limit: Passed, is_upper: bool, may_be_nan: bool) -> Tensor:
+    beyond = record(ops.LESS, (limit, x) if is_upper else (x, limit))
+    if may_be_nan:
+        beyond = record(ops.OR, (beyond, record(ops.NOT_EQUAL, (limit, limit))))
+    return record(ops.WHERE, (beyond, limit, x))
+
+
+@fused
+def _clamp(x: Tensor, low: Passed, high: Passed, may_be_nan: bool) -> Tensor:
+    return _limited(_limited(x, low, False, may_be_nan), high, True, may_be_nan)
+
+
+def _may_be_nan(bound: Operand) -> bool:
+    return isinstance(bound, Tensor) or bool(bound != bound)
+
+
 @operation
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Limit values to [min, max]. A value that lies on a bound keeps its gradient."""
-    bounds = [(bound, is_upper) for is_upper, bound in enumerate((min, max)) if bound is not None]
-    if not bounds:
+    if min is None or max is None:
+        return _one_bound(input, max if min is None else min, min is None)
+    dtype = result_type(input, min, max)
+    low, high = stored(min, dtype), stored(max, dtype)
+    return _clamp(cast(input, dtype), low, high, _may_be_nan(min) or _may_be_nan(max))
+
+
+def _one_bound(input: Tensor, bound: Operand | None, is_upper: bool) -> Tensor:
+    if bound is None:
         raise RuntimeError("clamp() needs at least one of min and max.")
-    dtype = result_type(input, *(bound for bound, _ in bounds))
-    result = cast(input, dtype)
-    for bound, is_upper in bounds:
-        limit = stored(bound, dtype)
-        beyond = record(ops.LESS, (limit, result) if is_upper else (result, limit))
-        if isinstance(bound, Tensor) or bound != bound:
-            beyond = beyond | isnan(_as_tensor(bound, dtype))
-        result = record(ops.WHERE, (beyond, limit, result))
-    return result
+    dtype = result_type(input, bound)
+    return _limited(cast(input, dtype), stored(bound, dtype), is_upper, _may_be_nan(bound))
 
 
+@operation
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
-    return clamp(input, min=min)
+    return _one_bound(input, min, False)
 
 
+@operation
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
-    return clamp(input, max=max)
+    return _one_bound(input, max, True)
 
 
 def _whole(op: Op, input: Tensor) -> Tensor:
@@ -274,6 +323,8 @@ def floor(input: Tensor) -> Tensor:
     return _whole(ops.FLOOR, input)
 
 
+@operation
+@fused
 def ceil(input: Tensor) -> Tensor:
     return neg(floor(neg(input)))
 
@@ -292,6 +343,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 
 
 @operation
+@fused
 def frac(input: Tensor) -> Tensor:
     check_floating(input, "frac")
     return input - trunc(input)

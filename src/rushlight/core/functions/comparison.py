@@ -7,11 +7,12 @@ from typing import Any, overload
 
 from rushlight.core.functions.arguments import check_same_type, expect_tensor, operation
 from rushlight.core.functions.conversion import clone, finfo
-from rushlight.core.functions.promotion import Operand, binary, cast, pair, result_type, stored
+from rushlight.core.functions.promotion import Operand, Passed, binary, cast, pair, result_type, stored
+from rushlight.core.fused import fused
 from rushlight.core.tensor import Tensor, record
 from rushlight.graph import elementwise as ops
 from rushlight.graph.dtypes import bool_
-from rushlight.graph.node import Op, ShapeError
+from rushlight.graph.node import Op, ShapeError, constant
 
 
 def eq(input: Operand, other: Operand) -> Tensor:
@@ -65,24 +66,27 @@ def bitwise_not(input: Tensor) -> Tensor:
     return record(ops.NOT, (input,))
 
 
-def _truths(*tensors: Tensor) -> list[Tensor]:
-    return [cast(expect_tensor(tensor), bool_) for tensor in tensors]
+def _truth(value: Tensor) -> Tensor:
+    return value if isinstance(value, Tensor) and value.dtype is bool_ else cast(expect_tensor(value), bool_)
 
 
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
-    return record(ops.AND, _truths(input, other))
+    return record(ops.AND, (_truth(input), _truth(other)))
 
 
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
-    return record(ops.OR, _truths(input, other))
+    return record(ops.OR, (_truth(input), _truth(other)))
 
 
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
-    return record(ops.XOR, _truths(input, other))
+    return record(ops.XOR, (_truth(input), _truth(other)))
 
 
+@operation
 def logical_not(input: Tensor) -> Tensor:
-    return record(ops.NOT, _truths(input))
+    if input.dtype is bool_:
+        return record(ops.NOT, (input,))
+    return record(ops.EQUAL, (input, constant(0, input.dtype)))
 
 
 def isnan(input: Tensor) -> Tensor:
@@ -97,17 +101,21 @@ def isneginf(input: Tensor) -> Tensor:
     return eq(expect_tensor(input), -math.inf)
 
 
+@operation
+@fused
 def isinf(input: Tensor) -> Tensor:
     return isposinf(input) | isneginf(input)
 
 
 @operation
+@fused
 def isfinite(input: Tensor) -> Tensor:
     return lt(input.abs(), math.inf) if input.dtype.is_floating_point else eq(input, input)
 
 
 def check_mask(mask: Tensor, name: str) -> None:
-    if expect_tensor(mask, f"The condition of {name}()").dtype is not bool_:
+    if not isinstance(mask, Tensor) or mask.dtype is not bool_:
+        expect_tensor(mask, f"The condition of {name}()")
         raise RuntimeError(f"{name}() needs a bool tensor as its condition, not {mask.dtype}. Call .bool() first.")
 
 
@@ -138,6 +146,14 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return record(ops.WHERE, (mask, stored(value, input.dtype), input))
 
 
+@fused
+def _nan_to_num(x: Tensor, nan: Passed | None, posinf: Passed | None, neginf: Passed | None) -> Tensor:
+    limits = finfo(x.dtype)
+    result = where(isnan(x), 0.0 if nan is None else nan, x)
+    result = where(isposinf(x), limits.max if posinf is None else posinf, result)
+    return where(isneginf(x), limits.min if neginf is None else neginf, result)
+
+
 @operation
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
@@ -145,10 +161,13 @@ def nan_to_num(
     """Replace NaN and the infinities, by default with 0 and the largest finite values."""
     if not input.dtype.is_floating_point:
         return clone(input)
-    limits = finfo(input.dtype)
-    result = where(isnan(input), nan or 0.0, input)
-    result = where(isposinf(input), limits.max if posinf is None else posinf, result)
-    return where(isneginf(input), limits.min if neginf is None else neginf, result)
+    dtype = input.dtype
+    return _nan_to_num(
+        input,
+        stored(nan, dtype) if nan else None,
+        None if posinf is None else stored(posinf, dtype),
+        None if neginf is None else stored(neginf, dtype),
+    )
 
 
 @operation

@@ -88,12 +88,14 @@ def to(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """Convert to a dtype, a device, both, or those of another tensor. Returns `input` if nothing changes."""
-    flags = [target for target in targets if isinstance(target, bool)]  # non_blocking and copy, by position
-    for target in targets[: len(targets) - len(flags)]:
-        if isinstance(target, Tensor):
-            dtype = target.dtype
-        elif isinstance(target, DType | type):
+    flags = []  # non_blocking and copy, by position
+    for target in targets:
+        if isinstance(target, (DType, type)):
             dtype = checked_dtype(target)
+        elif isinstance(target, Tensor):
+            dtype = target.dtype
+        elif isinstance(target, bool):
+            flags.append(target)
         else:
             check_device(target)
     check_device(device)

@@ -25,15 +25,16 @@ from rushlight.core.functions.promotion import (
 from rushlight.core.tensor import Size, Tensor, wrap
 from rushlight.graph import elementwise
 from rushlight.graph.dtypes import BY_NAME, INTEGER, DType, float32, float64, int64, promote
-from rushlight.graph.node import POSITION, Node, Number, Shape
-from rushlight.graph.views import expand
+from rushlight.graph.node import POSITION, Node, Number, Shape, applied
+from rushlight.graph.views import EXPAND
 
 _BY_LAYOUT = {(dtype.numpy.kind, dtype.itemsize): dtype for dtype in BY_NAME.values()} | {("f", 2): float32}
 _SAMPLES: dict[type, Number] = {bool: False, int: 0, float: 0.0}
 
 
 def _finished(node: Node, device: DeviceLike, requires_grad: bool) -> Tensor:
-    check_device(device)
+    if device is not None:
+        check_device(device)
     check_fits(math.prod(node.shape) * node.dtype.itemsize)
     return wrap(node).requires_grad_() if requires_grad else wrap(node)
 
@@ -125,11 +126,18 @@ def full(
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor with one value everywhere. It takes no memory until something needs it to."""
-    value = stored(fill_value, checked_dtype(dtype, result_type(fill_value)))
+    dtype = result_type(fill_value) if dtype is None else checked_dtype(dtype)
+    return _filled(shape_of((size,)), fill_value, dtype, device, requires_grad)
+
+
+def _filled(
+    shape: Shape, fill_value: Operand, dtype: DType, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    value = stored(fill_value, dtype)
     node = value._read() if isinstance(value, Tensor) else value
     if node.shape:
         raise TypeError(f"The value to fill with must be a number, not a tensor of shape {node.shape}.")
-    return _finished(expand(node, shape_of((size,))), device, requires_grad)
+    return _finished(applied(EXPAND, (node,), shape) if shape else node, device, requires_grad)
 
 
 def _given_shape(sizes: tuple[Any, ...], size: Sequence[int] | None) -> Shape:
@@ -138,12 +146,24 @@ def _given_shape(sizes: tuple[Any, ...], size: Sequence[int] | None) -> Shape:
     return shape_of(sizes or (size,))
 
 
-def zeros(*sizes: Any, size: Sequence[int] | None = None, dtype: DType | None = None, **options: Any) -> Tensor:
-    return full(_given_shape(sizes, size), 0, dtype=checked_dtype(dtype), **options)
+def zeros(
+    *sizes: Any,
+    size: Sequence[int] | None = None,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return _filled(_given_shape(sizes, size), 0, checked_dtype(dtype), device, requires_grad)
 
 
-def ones(*sizes: Any, size: Sequence[int] | None = None, dtype: DType | None = None, **options: Any) -> Tensor:
-    return full(_given_shape(sizes, size), 1, dtype=checked_dtype(dtype), **options)
+def ones(
+    *sizes: Any,
+    size: Sequence[int] | None = None,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return _filled(_given_shape(sizes, size), 1, checked_dtype(dtype), device, requires_grad)
 
 
 empty = zeros
@@ -155,10 +175,11 @@ def full_like(
     *,
     dtype: DType | None = None,
     memory_format: MemoryFormat | None = None,
-    **options: Any,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     check_format(memory_format, len(expect_tensor(input)._shape))
-    return full(input._shape, fill_value, dtype=dtype or input.dtype, **options)
+    return _filled(input._shape, fill_value, checked_dtype(dtype, input.dtype), device, requires_grad)
 
 
 def zeros_like(input: Tensor, **options: Any) -> Tensor:
@@ -196,7 +217,7 @@ def new(input: Tensor, *args: Any) -> Tensor:
 
 def positions(size: int, axis: int = 0, rank: int = 1) -> Node:
     """0, 1, 2, ... along one axis of a shape that is 1 elsewhere."""
-    return POSITION.make(shape_of([size if each == axis else 1 for each in range(rank)]), int64)
+    return POSITION.make(shape_of((1,) * axis + (size,) + (1,) * (rank - axis - 1)), int64)
 
 
 def read_number(value: Operand) -> Number:

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import operator
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from rushlight.core.data import from_array, number
 from rushlight.core.functions.arguments import axis_of, check_same_type, expect_tensor, operation, resized
-from rushlight.core.functions.comparison import check_mask
+from rushlight.core.functions.comparison import check_mask, where
 from rushlight.core.functions.inplace import spread
-from rushlight.core.functions.promotion import Operand
-from rushlight.core.functions.shapes import atleast_1d, broadcast_tensors, in_shape
-from rushlight.core.tensor import Tensor, from_value, record, taped, wrap
+from rushlight.core.functions.promotion import Operand, Passed, cast
+from rushlight.core.functions.shapes import broadcast_tensors, in_shape
+from rushlight.core.fused import fused
+from rushlight.core.tensor import Tensor, record, wrap
 from rushlight.graph.dtypes import int32, int64
-from rushlight.graph.elementwise import CHECK, LESS_EQUAL, WHERE, Failure, cast
+from rushlight.graph.elementwise import CHECK, Failure
 from rushlight.graph.indexing import GATHER, SCATTER, SCATTER_ADD
-from rushlight.graph.node import Node, Op, Shape, ShapeError, broadcast, checked_shape, constant
+from rushlight.graph.node import Node, Op, Shape, ShapeError, broadcast, checked_shape
 from rushlight.graph.views import OVERWRITE, SLICE, Region, reshape
 
 
-@lru_cache(maxsize=1024)
-def _out_of_bounds(axis: int, size: int) -> Failure:
-    return Failure(IndexError, f"index {{}} is out of bounds for dimension {axis} with size {size}")
+@fused
+def _checked_index(index: Tensor, limit: Passed, axis: int, size: int, from_end: bool) -> Tensor:
+    """`limit` is `size` at run time, so that one kernel serves every size."""
+    given = cast(index, int64)
+    inside = ((given + limit if from_end else given) >= 0) & (given < limit)
+    failure = Failure(IndexError, f"index {{}} is out of bounds for dimension {axis} with size {size}")
+    checked = record(CHECK, (inside, given), failure)
+    return where(checked < 0, checked + limit, checked) if from_end else checked
 
 
 def checked_index(index: Tensor, axis: int, size: int, from_end: bool = False) -> Node:
@@ -35,10 +43,7 @@ def checked_index(index: Tensor, axis: int, size: int, from_end: bool = False) -
         raise RuntimeError(f"An index must be a tensor of int64 or int32, not {index.dtype}. Call .long() first.")
     if not size and 0 not in index._shape:
         raise IndexError(f"No index is within the bounds of dimension {axis}, which has size 0.")
-    given, limit, zero = cast(index._read(), int64), number(size, int64), constant(0, int64)
-    position = WHERE(given < zero, given + limit, given) if from_end else given
-    checked = CHECK(LESS_EQUAL(zero, position) & (position < limit), given, attrs=_out_of_bounds(axis, size))
-    return WHERE(checked < zero, checked + limit, checked) if from_end else checked
+    return _checked_index(index, number(size, int64), axis, size, from_end)._read()
 
 
 def _corner(shape: Shape) -> Region:
@@ -49,17 +54,26 @@ def _cropped(x: Tensor, shape: Shape) -> Tensor:
     return x if x._shape == shape else record(SLICE, (x,), _corner(shape))
 
 
-def _reach(input: Tensor, dim: int, index: Tensor, name: str) -> tuple[Tensor, int, Node]:
-    """The part of `input` that an index of the same rank can reach, the axis, and the checked index."""
-    x, axis = atleast_1d(input), axis_of(dim, len(input._shape))
-    shape = expect_tensor(index, "The index")._shape or (1,)
-    if len(shape) != len(x._shape) or any(a > b for a, b in zip(resized(shape, axis), resized(x._shape, axis))):
+@lru_cache(maxsize=1024)
+def _reached(source: Shape, dim: int, index: Shape, name: str) -> tuple[int, Shape]:
+    whole, shape, axis = source or (1,), index or (1,), axis_of(dim, len(source))
+    if len(shape) != len(whole) or any(a > b for a, b in zip(resized(shape, axis), resized(whole, axis))):
         raise ShapeError(
             f"{name}() needs an index with as many dimensions as the input, and no larger except in dimension {axis}, "
-            f"but got shape {index._shape} for an input of shape {input._shape}."
+            f"but got shape {index} for an input of shape {source}."
         )
-    size = x._shape[axis]
-    return _cropped(x, resized(shape, axis, size)), axis, reshape(checked_index(index, axis, size), shape)
+    return axis, resized(shape, axis, whole[axis])
+
+
+def _with_axis(x: Tensor) -> Tensor:
+    return x if x._shape else in_shape(x, (1,))
+
+
+def _reach(input: Tensor, dim: int, index: Tensor, name: str) -> tuple[Tensor, int, Node]:
+    """The part of `input` that an index of the same rank can reach, the axis, and the checked index."""
+    axis, part = _reached(input._shape, operator.index(dim), expect_tensor(index, "The index")._shape, name)
+    positions = checked_index(index, axis, part[axis])
+    return _cropped(_with_axis(input), part), axis, reshape(positions, index._shape or (1,))
 
 
 @operation
@@ -73,13 +87,13 @@ def _scattered(op: Op, input: Tensor, dim: int, index: Tensor, src: Operand) -> 
     part, axis, positions = _reach(input, dim, index, op.name)
     if isinstance(src, Tensor):
         check_same_type(input, src, op.name)
-        values = atleast_1d(src)
-        if len(values._shape) != len(positions.shape) or any(a > b for a, b in zip(positions.shape, values._shape)):
+        values = _with_axis(src)
+        if len(values._shape) != len(positions.shape) or any(map(operator.gt, positions.shape, values._shape)):
             raise ShapeError(f"{op.name}() got an index of shape {index._shape}, too large for values of {src._shape}.")
         values = _cropped(values, positions.shape)
     else:
         values = spread(src, input, positions.shape)
-    result, whole = record(op, (part, positions, values), axis), atleast_1d(input)
+    result, whole = record(op, (part, positions, values), axis), _with_axis(input)
     if result._shape != whole._shape:
         result = record(OVERWRITE, (whole, result), _corner(result._shape))
     return in_shape(result, input._shape)
@@ -101,26 +115,31 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _scattered(SCATTER_ADD, input, dim, index, expect_tensor(src, "src"))
 
 
-def _along(input: Tensor, dim: int, index: Tensor, name: str) -> tuple[Tensor, int, Node]:
-    """Like `_reach`, for a vector of positions that hold across all other dimensions."""
-    x, axis = atleast_1d(input), axis_of(dim, len(input._shape))
-    if len(expect_tensor(index, "The index")._shape) > 1:
-        raise IndexError(f"{name}() needs a vector as its index, not shape {index._shape}.")
-    checked_shape(resized(x._shape, axis, index.numel()))
-    shape = resized((1,) * len(x._shape), axis, index.numel())
-    return x, axis, reshape(checked_index(index, axis, x._shape[axis]), shape)
+@lru_cache(maxsize=1024)
+def _across(source: Shape, dim: int, index: Shape, name: str) -> tuple[int, Shape, Shape]:
+    """For a vector of positions that hold across all other dimensions: the axis, their shape, and what they pick."""
+    whole, axis = source or (1,), axis_of(dim, len(source))
+    if len(index) > 1:
+        raise IndexError(f"{name}() needs a vector as its index, not shape {index}.")
+    return axis, resized((1,) * len(whole), axis, prod(index)), checked_shape(resized(whole, axis, prod(index)))
+
+
+def _along(input: Tensor, dim: int, index: Tensor, name: str) -> tuple[Tensor, int, Node, Shape]:
+    """Like `_reach`, for such a vector, with the shape of what it picks."""
+    axis, thin, picked = _across(input._shape, operator.index(dim), expect_tensor(index, "The index")._shape, name)
+    x = _with_axis(input)
+    return x, axis, reshape(checked_index(index, axis, x._shape[axis]), thin), picked
 
 
 @operation
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    x, axis, positions = _along(input, dim, index, "index_select")
+    x, axis, positions, _ = _along(input, dim, index, "index_select")
     result = record(GATHER, (x, positions), axis)
     return result if input._shape else result.reshape(())
 
 
 def _put_along(op: Op, name: str, input: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
-    x, axis, positions = _along(input, dim, index, name)
-    shape = resized(x._shape, axis, index.numel())
+    x, axis, positions, shape = _along(input, dim, index, name)
     if name != "index_fill":
         source = expect_tensor(source, "The source")
         check_same_type(input, source, name)
@@ -143,16 +162,19 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 
 @operation
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
-    wrapped = index.where(index >= 0, index + atleast_1d(input).size(dim))
+    wrapped = index.where(index >= 0, index + _with_axis(input).size(dim))
     return _put_along(SCATTER, "index_fill", input, dim, wrapped, value)
+
+
+def _taken(input: Tensor, positions: Node) -> Tensor:
+    flat = in_shape(input, (prod(input._shape),))
+    return in_shape(record(GATHER, (flat, reshape(positions, (prod(positions.shape),))), 0), positions.shape)
 
 
 @operation
 def take(input: Tensor, index: Tensor) -> Tensor:
     """Elements of the flattened input, in the shape of the index."""
-    flat = reshape(taped(input), (input.numel(),))
-    positions = reshape(checked_index(index, 0, input.numel(), from_end=True), (index.numel(),))
-    return from_value(reshape(GATHER(flat, flat.lift(positions), attrs=0), index._shape))
+    return _taken(input, checked_index(index, 0, prod(input._shape), from_end=True))
 
 
 @operation
@@ -192,7 +214,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where the mask holds, as a vector. The mask is read at once."""
     check_mask(mask, "masked_select")
     x, chosen = broadcast_tensors(input, mask)
-    return take(x, wrap(from_array(np.flatnonzero(chosen._array()), int64)))
+    return _taken(x, from_array(np.flatnonzero(chosen._array()), int64))
 
 
 @operation

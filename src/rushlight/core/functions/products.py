@@ -13,6 +13,7 @@ from rushlight.core.functions.arguments import (
     operation,
 )
 from rushlight.core.functions.promotion import Operand
+from rushlight.core.fused import fused
 from rushlight.core.tensor import Tensor, record
 from rushlight.graph.dtypes import bool_
 from rushlight.graph.elementwise import ADD
@@ -22,8 +23,8 @@ from rushlight.graph.views import RESHAPE
 
 
 def check_factors(a: Tensor, b: Tensor, name: str) -> None:
-    check_same_type(expect_tensor(a), b, name)
-    if a.dtype is bool_:
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor) and a.dtype is b.dtype is not bool_):
+        check_same_type(expect_tensor(a), b, name)
         raise RuntimeError(f"{name}() of bool tensors is not defined. Call .float() first.")
 
 
@@ -111,10 +112,15 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return product
 
 
+@fused
+def _outer(column: Tensor, row: Tensor) -> Tensor:
+    return column.unsqueeze(1) * row
+
+
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     check_rank(input, 1, "outer")
     check_rank(vec2, 1, "outer")
-    return input.unsqueeze(1) * vec2
+    return _outer(input, vec2)
 
 
 def _added(name: str, input: Tensor, product: Tensor, beta: Operand, alpha: Operand) -> Tensor:

@@ -9,11 +9,14 @@ import numpy as np
 from rushlight.core.data import number
 from rushlight.core.functions.arguments import expect_tensor
 from rushlight.core.tensor import Tensor, record
-from rushlight.graph.dtypes import DType, bool_, float32, float64, int64, promote
+from rushlight.graph.dtypes import BY_NAME, INTEGER, DType, bool_, float32, float64, int64, promote
 from rushlight.graph.elementwise import CAST
 from rushlight.graph.node import Node, Number, Op
 
 Operand = Tensor | Number
+Passed = Any  # a tensor, or a number's node, which a fused function sees as a tensor and takes at run time
+_LIMITS = {dtype: np.iinfo(dtype.numpy) for dtype in BY_NAME.values() if dtype.kind == INTEGER}
+_RANGES = {dtype: (limits.min or -limits.max, limits.max) for dtype, limits in _LIMITS.items()}  # -1 fits uint8
 
 
 class _Defaults:
@@ -45,6 +48,8 @@ def checked_dtype(dtype: Any, default: DType | None = None) -> DType:
 
 def plain_number(value: object) -> Number:
     """A Python or NumPy scalar as a Python number."""
+    if type(value) is float or type(value) is int:
+        return value
     plain = value.item() if isinstance(value, np.generic) else value
     if not isinstance(plain, int | float):
         raise TypeError(f"Expected a tensor or a real number, not {type(value).__name__}.")
@@ -58,14 +63,19 @@ def number_type(value: object) -> DType:
 
 def result_type(*operands: Operand) -> DType:
     """Tensors with dimensions decide. Scalar tensors, and after them numbers, count only if of a higher kind."""
-    tiers: list[DType | None] = [None, None, None]
+    result, highest = bool_, -1
     for operand in operands:
         if isinstance(operand, Tensor):
-            tier, dtype = 0 if operand._shape else 1, operand.dtype
+            dtype = operand.dtype
+            standing = 3 * dtype.kind + (2 if operand._shape else 1)
         else:
-            tier, dtype = 2, number_type(operand)
-        tiers[tier] = promote(tiers[tier] or dtype, dtype)
-    return max(filter(None, tiers), key=lambda dtype: dtype.kind)
+            dtype = number_type(operand)
+            standing = 3 * dtype.kind
+        if standing > highest:
+            result, highest = dtype, standing
+        elif standing == highest and dtype is not result:
+            result = promote(result, dtype)
+    return result
 
 
 def promote_types(type1: DType, type2: DType) -> DType:
@@ -87,7 +97,9 @@ def cast(tensor: Tensor, dtype: DType) -> Tensor:
 
 def floating(tensor: Tensor) -> Tensor:
     """The tensor, in the default dtype unless it is floating-point already."""
-    return tensor if expect_tensor(tensor).dtype.is_floating_point else cast(tensor, _Defaults.floating)
+    if isinstance(tensor, Tensor) and tensor.dtype.is_floating_point:
+        return tensor
+    return cast(expect_tensor(tensor), _Defaults.floating)
 
 
 def converted(operand: Operand, dtype: DType) -> Tensor | Node:
@@ -100,9 +112,9 @@ def stored(value: Operand, dtype: DType) -> Tensor | Node:
     if isinstance(value, Tensor):
         return cast(value, dtype)
     value = plain_number(value)
-    if dtype is not bool_ and not dtype.is_floating_point:
-        limits = np.iinfo(dtype.numpy)
-        if not (limits.min if dtype.is_signed else -limits.max) <= value <= limits.max:
+    if dtype.kind == INTEGER:
+        lowest, highest = _RANGES[dtype]
+        if not lowest <= value <= highest:
             raise RuntimeError(f"The value {value} cannot be converted to {dtype} without overflow.")
         value = int(value)
     return number(value, dtype)
@@ -116,7 +128,7 @@ def pair(a: Operand, b: Operand) -> tuple[Tensor | Node, Tensor | Node]:
                 return a, b
         elif (type(b) is float or type(b) is int) and a.dtype.is_floating_point:
             return a, number(b, a.dtype)
-    elif type(a) is float and isinstance(b, Tensor) and b.dtype.is_floating_point:
+    elif (type(a) is float or type(a) is int) and isinstance(b, Tensor) and b.dtype.is_floating_point:
         return number(a, b.dtype), b
     dtype = result_type(a, b)
     return converted(a, dtype), converted(b, dtype)

@@ -1,0 +1,116 @@
+"""Views of parts of a tensor, cut along one dimension."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+from rushlight.backends.cpu.memory import check_fits
+from rushlight.core.context import context
+from rushlight.core.functions.arguments import integers, is_sequence, operation, resized
+from rushlight.core.functions.shapes import existing_axis
+from rushlight.core.functions.unbinding import Unbinding
+from rushlight.core.tape import Port
+from rushlight.core.tensor import Tensor
+from rushlight.graph.node import Shape, ShapeError
+from rushlight.graph.views import SLICE, Region, band
+
+
+def position_in(index: int, size: int, axis: int) -> int:
+    """An index that may count from the end, as one that counts from the front."""
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of bounds for dimension {axis} with size {size}")
+    return index % size
+
+
+def selected(input: Tensor, axis: int, index: int) -> Tensor:
+    shape = input._shape
+    region = band(shape, axis, position_in(index, shape[axis], axis), None)
+    return input._viewed(SLICE, region, shape[:axis] + shape[axis + 1 :])
+
+
+@operation
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    return selected(input, existing_axis(input._shape, dim), operator.index(index))
+
+
+@lru_cache(maxsize=4096)
+def _narrowed(shape: Shape, dim: int, first: int, count: int) -> tuple[Region, Shape]:
+    axis = existing_axis(shape, dim)
+    if not -shape[axis] <= first <= shape[axis]:
+        raise IndexError(f"narrow() cannot start at {first} in a dimension of size {shape[axis]}.")
+    first += shape[axis] * (first < 0)
+    if not 0 <= count <= shape[axis] - first:
+        raise RuntimeError(f"narrow() cannot take {count} elements from {first} on, out of {shape[axis]}.")
+    return band(shape, axis, first if count else 0, count), resized(shape, axis, count)
+
+
+@operation
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    return input._viewed(SLICE, *_narrowed(input._shape, *integers((dim, start, length))))
+
+
+def _pieces(input: Tensor, axis: int, lengths: Iterable[int]) -> tuple[Tensor, ...]:
+    shape, start, wanted = input._shape, 0, []
+    for length in lengths:
+        wanted.append(_narrowed(shape, axis, start, length))
+        start += length
+    return tuple(input._views(SLICE, wanted))
+
+
+def _steps(total: int, step: int) -> list[int]:
+    whole, rest = divmod(total, step)
+    return [step] * whole + [rest] if rest else [step] * whole
+
+
+@operation
+def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Pieces of one size, of which the last may be smaller, or of the sizes listed."""
+    axis = existing_axis(tensor._shape, dim)
+    total = tensor._shape[axis]
+    if is_sequence(split_size_or_sections):
+        lengths = integers(split_size_or_sections)
+        if sum(lengths) != total:
+            raise ShapeError(f"The sizes {lengths} do not add up to {total}, the size of dimension {dim}.")
+        return _pieces(tensor, axis, lengths)
+    step = operator.index(split_size_or_sections)
+    if step < 0 or (total and not step):
+        raise RuntimeError(f"split() needs a positive size, not {step}.")
+    return _pieces(tensor, axis, _steps(total, step) if total else [0])
+
+
+@operation
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` pieces of equal size, of which the last may be smaller."""
+    if (count := operator.index(chunks)) <= 0:
+        raise RuntimeError(f"chunk() needs a positive number of chunks, not {chunks}.")
+    axis = existing_axis(input._shape, dim)
+    total = input._shape[axis]
+    return _pieces(input, axis, _steps(total, -(-total // count)) if total else [0] * count)
+
+
+@operation
+def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Exactly so many pieces of nearly equal size, or the pieces between the positions listed."""
+    axis = existing_axis(input._shape, dim)
+    total = input._shape[axis]
+    if is_sequence(indices_or_sections):
+        spans = [range(total)[start:stop] for start, stop in pairwise([0, *indices_or_sections, total])]
+        return tuple(input._views(SLICE, [_narrowed(input._shape, axis, span.start, len(span)) for span in spans]))
+    if (count := operator.index(indices_or_sections)) <= 0:
+        raise RuntimeError(f"tensor_split() needs a positive number of sections, not {count}.")
+    check_fits(count * 256)  # even an empty piece is an object of its own
+    least, longer = divmod(total, count)
+    return _pieces(input, axis, [least + 1] * longer + [least] * (count - longer))
+
+
+@operation
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    shape, axis = input._shape, existing_axis(input._shape, dim)
+    indices, thin, edges = range(shape[axis]), resized(shape, axis), None
+    if len(indices) > 1 and context.grad_enabled and (edge := input._tape()) is not None:
+        step = Unbinding(edge, shape, axis)
+        edges = [Port(step, index) for index in indices]
+    return tuple(input._views(SLICE, [(band(shape, axis, index, None), thin) for index in indices], edges))
