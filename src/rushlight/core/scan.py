@@ -213,7 +213,7 @@ def _about(tensor: Tensor) -> object:
 
 def _remembered(step: Closed, call: _Call, structures: object) -> tuple[_TracedStep, list[Taped]]:
     bound: list[Tensor] = []
-    arguments = trees.flatten_call(step.args, step.keywords, bound, _about)
+    arguments = trees.key_of_call(step.args, step.keywords, bound, _about)
     identities = list(map(id, bound))
     tied, learning = tuple(map(identities.index, identities)), tuple([each.edge is None for each in call.outside])
     key = step.func, arguments, tied, structures, learning, context.grad_enabled
