@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from rushlight.core import Tensor, eye, from_numpy, matmul
+from rushlight.core.data import to_array, unwritten
 from rushlight.core.function import Function
 from rushlight.core.functions.arguments import Dims, check_floating, check_same_type, integers, listed_axes, operation
 from rushlight.core.functions.statistics import vector_norm
-from rushlight.graph.dtypes import DType
+from rushlight.core.tensor import wrap
+from rushlight.graph.dtypes import DType, named
 from rushlight.graph.node import ShapeError, broadcast
 
 __all__ = ["inv", "matmul", "matrix_norm", "norm", "solve", "vector_norm"]
+FACTORED_FROM = 32  # rows
 
 
 @operation
@@ -55,23 +58,64 @@ def norm(
     return matrix_norm(A, ord, dims, keepdim, dtype=dtype)
 
 
+class _Factors:
+    """Square matrices, read at once, in the form in which systems with them or their transposes are solved.
+
+    NumPy is quick over many small matrices. For a large one, SciPy's LAPACK keeps its LU factors, in its own precision.
+    """
+
+    def __init__(self, A: Tensor) -> None:
+        self.matrices, self.factors = A._array(), {}
+        if A._shape[-1] >= FACTORED_FROM:
+            from scipy.linalg import get_lapack_funcs
+
+            factorise, self.substitute = get_lapack_funcs(("getrf", "getrs"), (self.matrices,))
+            # LAPACK reads column by column, so it is handed the transposes.
+            self.factors = {at: factorise(self.matrices[at].T) for at in np.ndindex(A._shape[:-2])}
+
+    def solve(self, columns: np.ndarray, transposed: bool) -> Tensor:
+        singular = RuntimeError(f"The matrix of shape {self.matrices.shape} is singular, so it has no inverse.")
+        if not self.factors or not columns.size:
+            try:
+                return from_numpy(np.linalg.solve(self.matrices.mT if transposed else self.matrices, columns))
+            except np.linalg.LinAlgError:
+                raise singular from None
+        if any(zero_pivot for _, _, zero_pivot in self.factors.values()):
+            raise singular
+        solution = unwritten(columns.shape, named(columns.dtype.name))
+        for at, (factors, pivots, _) in self.factors.items():
+            to_array(solution, writable=True)[at] = self.substitute(factors, pivots, columns[at], not transposed)[0]
+        return wrap(solution)
+
+
 class _Solve(Function):
-    """NumPy's LAPACK, on values that are read at once."""
+    """`factors` are those of A, or if `transposed` of its transpose."""
 
     @staticmethod
-    def forward(ctx: Any, A: Tensor, B: Tensor) -> Tensor:
-        try:
-            solution = from_numpy(np.linalg.solve(A._array(), B._array()))
-        except np.linalg.LinAlgError:
-            raise RuntimeError(f"The matrix of shape {A._shape} is singular, so it has no inverse.") from None
+    def forward(ctx: Any, A: Tensor, B: Tensor, factors: _Factors, transposed: bool) -> Tensor:
+        solution = factors.solve(B._array(), transposed)
         ctx.save_for_backward(A, solution)
+        ctx.factors, ctx.transposed = factors, transposed
         return solution
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         A, solution = ctx.saved_tensors
-        adjoint = _Solve.apply(A.mT, grad)
-        return -adjoint @ solution.mT, adjoint
+        adjoint = _Solve.apply(A.mT, grad, ctx.factors, not ctx.transposed)
+        return -adjoint @ solution.mT if ctx.needs_input_grad[0] else None, adjoint, None, None
+
+
+class _Invert(Function):
+    @staticmethod
+    def forward(ctx: Any, A: Tensor) -> Tensor:
+        inverse = solve(A, eye(A.size(-1), dtype=A.dtype).expand(*A._shape[:-2], -1, -1))
+        ctx.save_for_backward(inverse)
+        return inverse
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        (inverse,) = ctx.saved_tensors
+        return -(inverse.mT @ grad @ inverse.mT)
 
 
 @operation
@@ -84,10 +128,11 @@ def solve(A: Tensor, B: Tensor) -> Tensor:
     if min(A.ndim, columns.ndim) < 2 or not A._shape[-2] == A._shape[-1] == columns._shape[-2]:
         raise ShapeError(f"A system needs square matrices with as many rows as B, but got {A._shape} and {B._shape}.")
     batch = broadcast(A._shape[:-2], columns._shape[:-2])
-    solution = _Solve.apply(A.expand(*batch, -1, -1), columns.expand(*batch, -1, -1))
+    matrices = A.expand(*batch, -1, -1)
+    solution = _Solve.apply(matrices, columns.expand(*batch, -1, -1), _Factors(matrices), False)
     return solution.squeeze(-1) if is_vector else solution
 
 
 @operation
 def inv(A: Tensor) -> Tensor:
-    return solve(A, eye(A.size(-1), dtype=A.dtype).expand(*A._shape[:-2], -1, -1))
+    return _Invert.apply(A)

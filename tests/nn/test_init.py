@@ -70,6 +70,13 @@ def test_orthogonal(shape, gain):
     assert_allclose(np.linalg.svd(matrix)[1], 2, rtol=1e-5)
 
 
+def test_orthogonal_over_several_blocks_has_the_moments_of_a_uniform_rotation():
+    matrix = filled(rushlight, "orthogonal_", (150, 150)).astype(float)
+    assert_allclose(matrix @ matrix.T, np.eye(150), atol=5e-6)
+    assert abs(np.trace(matrix)) < 4  # nearly a standard normal draw; without the signs it is about -7
+    assert (matrix**4).mean() == pytest.approx(3 / (150 * 152), rel=0.06)
+
+
 def test_orthogonal_favours_no_sign():
     assert 70 < sum(filled(rushlight, "orthogonal_", (2, 2))[0, 0] > 0 for _ in range(200)) < 130
 

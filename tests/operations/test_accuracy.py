@@ -18,12 +18,16 @@ def _sigmoid(x):
 # name: the reference, the largest |x| to try, and the error allowed. The references are themselves within 1 ulp.
 FUNCTIONS = {
     "exp": (np.exp, math.inf, 2),
+    "exp2": (np.exp2, math.inf, 2),
     "expm1": (np.expm1, math.inf, 3),
     "log": (np.log, math.inf, 3),
+    "log2": (np.log2, math.inf, 3),
+    "log10": (np.log10, math.inf, 4),
     "log1p": (np.log1p, math.inf, 3),
     "tanh": (np.tanh, math.inf, 4),
     "sigmoid": (np.vectorize(_sigmoid), math.inf, 4),
     "erf": (np.vectorize(math.erf), math.inf, 4),
+    "erfc": (np.vectorize(math.erfc), math.inf, 8),
     "sin": (np.sin, 1e9, 3),
     "cos": (np.cos, 1e9, 3),
     "atan": (np.arctan, math.inf, 4),
@@ -84,6 +88,46 @@ def test_pow(dtype):
 def test_whole_powers_are_exact(dtype):
     bases, exponents = np.arange(1, 11, dtype=dtype)[:, None], np.arange(8, dtype=dtype)
     assert (rushlight.tensor(bases) ** rushlight.tensor(exponents)).tolist() == (bases**exponents).tolist()
+
+
+@both_types
+def test_whole_powers_of_two_and_ten_and_their_logarithms_are_exact(dtype):
+    info = np.finfo(dtype)
+    twos, tens = np.arange(info.minexp, info.maxexp), np.arange(-int(np.log10(info.max)) + 1, int(np.log10(info.max)))
+    powers = rushlight.tensor(twos.astype(dtype)).exp2()
+    assert powers.tolist() == np.ldexp(1.0, twos).tolist() and powers.log2().tolist() == twos.tolist()
+    assert rushlight.tensor(np.array([f"1e{each}" for each in tens], dtype)).log10().tolist() == tens.tolist()
+
+
+def test_erfc_in_float32_is_within_one_unit_to_the_end_of_its_tail():
+    x = np.linspace(-4, 9.2, 20_001, dtype="float32")
+    assert_within(1, rushlight.tensor(x).erfc().numpy(), np.vectorize(math.erfc)(x), x)
+
+
+@both_types
+def test_atan2(dtype):
+    special = np.array([0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan], dtype)
+    sizes = np.random.default_rng(0).permutation(points(dtype, math.inf))
+    y, x = np.append(sizes, special.repeat(7)), np.append(sizes[::-1], np.tile(special, 7))
+    angles, exact = rushlight.tensor(y).atan2(rushlight.tensor(x)).numpy(), np.arctan2(y, x, dtype="float64")
+    assert_within(4, angles, exact, y, x)
+    assert (np.signbit(angles) == np.signbit(exact))[~np.isnan(exact)].all()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32", "int64"])
+def test_integer_division_is_exact_at_every_size(dtype):
+    info, rng = np.iinfo(dtype), np.random.default_rng(0)
+    ends = np.array([info.min, info.min + 1, info.max, info.max - 1, -1, 1, 2, 3]).astype(dtype)
+    x, y = rng.integers(info.min, info.max, (2, 9000), dtype) >> rng.integers(info.bits, size=(2, 9000), dtype=dtype)
+    y[y == 0] = 7
+    with np.errstate(all="ignore"):
+        multiples = x // y * y  # an estimate that falls short shows at these, and just below them
+        x = np.concatenate([x, multiples, multiples - 1, ends.repeat(len(ends))])
+        y = np.concatenate([y, y, y, np.tile(np.where(ends, ends, 5), len(ends))])
+        expected = x // y, x % y, np.fmod(x, y)
+    a, b = rushlight.tensor(x), rushlight.tensor(y)
+    for result, wanted in zip((a // b, a % b, a.fmod(b)), expected):
+        np.testing.assert_array_equal(result.numpy(), wanted, strict=True)
 
 
 @pytest.mark.parametrize("name", ["sin", "cos"])

@@ -99,6 +99,16 @@ def _share(grad: V, loses: V, ties: V) -> V:
     return except_(loses, WHERE(ties, grad * 0.5, grad))
 
 
+def _bell(grad: V, x: V) -> V:
+    return grad * EXP(-x * x) * (2 / math.sqrt(math.pi))
+
+
+def _inverse_square(x: V, y: V) -> V:
+    """1 / (x² + y²), and 0 at the origin."""
+    square = x * x + y * y
+    return square.literal(1) / WHERE(square.equals(0), square.literal(math.inf), square)
+
+
 def _instruction(name: str) -> Callable[..., Lanes]:
     return lambda x, *others: x.compute(name, *others)
 
@@ -162,15 +172,25 @@ ROUND = Elementwise("round", _instruction("rint"), _zero)
 TRUNC: Elementwise = Elementwise("trunc", formulas.truncate, _zero)
 SQRT = Elementwise("sqrt", _instruction("sqrt"), lambda g, y: g / (y + y), keeps=RESULT, cost=4)
 EXP = Elementwise("exp", formulas.exp, lambda g, y: g * y, keeps=RESULT, cost=COSTLY)
+EXP2 = Elementwise("exp2", formulas.exp2, lambda g, y: g * y * math.log(2), keeps=RESULT, cost=COSTLY)
 EXPM1 = Elementwise("expm1", formulas.expm1, lambda g, y: g * (y + 1), keeps=RESULT, cost=COSTLY)
 LOG: Elementwise = Elementwise("log", formulas.log, lambda g, x: g / x, keeps=ARGS, cost=COSTLY)
+LOG2 = Elementwise("log2", formulas.log2, lambda g, x: g / (x * math.log(2)), keeps=ARGS, cost=COSTLY)
+LOG10 = Elementwise("log10", formulas.log10, lambda g, x: g / (x * math.log(10)), keeps=ARGS, cost=COSTLY)
 LOG1P = Elementwise("log1p", formulas.log1p, lambda g, x: g / (x + 1), keeps=ARGS, cost=COSTLY)
 SIN = Elementwise("sin", formulas.sin, lambda g, x: g * COS(x), keeps=ARGS, cost=COSTLY)
 COS: Elementwise = Elementwise("cos", formulas.cos, lambda g, x: -g * SIN(x), keeps=ARGS, cost=COSTLY)
 ATAN = Elementwise("atan", formulas.atan, lambda g, x: g / (x * x + 1), keeps=ARGS, cost=COSTLY)
-ERF = Elementwise(
-    "erf", formulas.erf, lambda g, x: g * EXP(-x * x) * (2 / math.sqrt(math.pi)), keeps=ARGS, cost=2 * COSTLY
+ATAN2 = Elementwise(
+    "atan2",
+    formulas.atan2,
+    lambda g, y, x: g * x * _inverse_square(x, y),
+    lambda g, y, x: -g * y * _inverse_square(x, y),
+    keeps=ARGS,
+    cost=2 * COSTLY,
 )
+ERF = Elementwise("erf", formulas.erf, _bell, keeps=ARGS, cost=2 * COSTLY)
+ERFC = Elementwise("erfc", formulas.erfc, lambda g, x: -_bell(g, x), keeps=ARGS, cost=3 * COSTLY)
 
 RELU = Elementwise("relu", lambda x: x.unless(x < 0, 0), lambda g, y: except_(y.equals(0), g), keeps=RESULT)
 SIGMOID = Elementwise("sigmoid", formulas.sigmoid, lambda g, y: g * ((1 - y) * y), keeps=RESULT, cost=COSTLY)

@@ -21,17 +21,24 @@ class Format(NamedTuple):
     log_terms: int
     sine_terms: int
     fitted_terms: int
+    tail_terms: int
+    tail_end: float  # about where erfc passes the smallest normal number
 
 
-FORMATS = {float32: Format(int32, 23, 127, 7, 5, 6, 9), float64: Format(int64, 52, 1023, 13, 11, 11, 20)}
+FORMATS = {
+    float32: Format(int32, 23, 127, 7, 5, 6, 9, 10, 9.3),
+    float64: Format(int64, 52, 1023, 13, 11, 11, 20, 22, 26.5),
+}
 LN2_HIGH = 355 / 512  # few bits, so that its product with an exponent is exact
 LN2_LOW = -2.1219444005469058e-4
+LOG2_HIGH, LOG2_LOW = 1233 / 4096, 4.605038981195214e-06  # likewise, of the decimal logarithm
 PI_PARTS = math.pi, 1.2246467991473532e-16, -2.9947698097183397e-33  # each is what those before it leave of π
 # erf(x) / x as a ratio of polynomials in x², with the least relative error (2e-8) up to where float32 rounds erf to 1.
 # The ratio passes 1 before ERF_END.
 ERF_TOP = 1.12837915, 0.190594265, 0.0527693692, 0.00377257269, 0.000284844166, 2.04602533e-06
 ERF_BOTTOM = 1.0, 0.5022425, 0.114182935, 0.0149832434, 0.00116386346, 3.80477859e-05
 ERF_END = 5
+TAIL_OFFSET = 3  # erfc(x) exp(x²) (x + 3) is nearly a polynomial in 1 / (x + 3)
 
 
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -59,9 +66,9 @@ def _interpolant(function: Callable[[float], float], low: float, high: float, de
     return list(map(float, coefficients))
 
 
-def fitted(x: Lanes, function: Callable[[float], float], low: float, high: float) -> Lanes:
+def fitted(x: Lanes, function: Callable[[float], float], low: float, high: float, degree: int = 0) -> Lanes:
     """A smooth function on [low, high], by interpolation at Chebyshev points."""
-    coefficients = _interpolant(function, low, high, FORMATS[x.dtype].fitted_terms)
+    coefficients = _interpolant(function, low, high, degree or FORMATS[x.dtype].fitted_terms)
     return polynomial(x.fma(2 / (high - low), -(high + low) / (high - low)), coefficients)
 
 
@@ -85,6 +92,20 @@ def _exp_range(x: Lanes) -> Lanes:
 def exp(x: Lanes) -> Lanes:
     rest, half = _exp_parts(_exp_range(x), halved=True)
     return rest.fma(2, 2) * half
+
+
+def _doubling_slope(r: float) -> float:
+    return math.expm1(r * math.log(2)) / r
+
+
+def exp2(x: Lanes, precision: DType | None = None) -> Lanes:
+    """2^n 2^r, with r from 0 to 1. The lowest n has the bits of 0, and the highest those of infinity."""
+    form = FORMATS[x.dtype]
+    inside = x.clamp(-form.bias, form.bias + 1)
+    n = inside.compute("floor")
+    r, scale = inside - n, (n + (2.0**form.mantissa + form.bias)).reinterpret(form.integer) << form.mantissa
+    slope = fitted(r, _doubling_slope, 0, 1, FORMATS[precision or x.dtype].exp_terms - 2)
+    return r.fma(slope, 1) * scale.reinterpret(x.dtype)
 
 
 def expm1(x: Lanes) -> Lanes:
@@ -116,10 +137,23 @@ def _log_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     return e, m, s, s * s * s * polynomial(s * s, [2 / (2 * k + 1) for k in range(1, form.log_terms)])
 
 
+def _with_log_limits(result: Lanes, x: Lanes) -> Lanes:
+    return result.unless(~(x < math.inf), x).unless(x < 0, math.nan).unless(x.equals(0), -math.inf)
+
+
 def log(x: Lanes) -> Lanes:
     e, _, s, rest = _log_parts(x)
-    result = e.fma(LN2_HIGH, s.fma(2, e.fma(LN2_LOW, rest)))
-    return result.unless(~(x < math.inf), x).unless(x < 0, math.nan).unless(x.equals(0), -math.inf)
+    return _with_log_limits(e.fma(LN2_HIGH, s.fma(2, e.fma(LN2_LOW, rest))), x)
+
+
+def log2(x: Lanes) -> Lanes:
+    e, _, s, rest = _log_parts(x)
+    return _with_log_limits(s.fma(2 / math.log(2), rest.fma(1 / math.log(2), e)), x)
+
+
+def log10(x: Lanes) -> Lanes:
+    e, _, s, rest = _log_parts(x)
+    return _with_log_limits(e.fma(LOG2_HIGH, s.fma(2 / math.log(10), rest.fma(1 / math.log(10), e * LOG2_LOW))), x)
 
 
 def log1p(x: Lanes) -> Lanes:
@@ -176,11 +210,22 @@ def _atan_ratio(square: float) -> float:
     return math.atan(math.sqrt(square)) / math.sqrt(square)
 
 
-def atan(x: Lanes) -> Lanes:
-    size = abs(x)
-    small = size.unless(size > 1, 1 / size)
+def _angle(rise: Lanes, run: Lanes) -> Lanes:
+    """For sizes, of which neither is negative."""
+    steep = rise > run
+    small = rise.unless(steep, run) / run.unless(steep, rise)
     angle = small * fitted(small * small, _atan_ratio, 0, 1)
-    return angle.unless(size > 1, math.pi / 2 - angle).compute("copysign", x)
+    return angle.unless(steep, math.pi / 2 - angle)
+
+
+def atan(x: Lanes) -> Lanes:
+    return _angle(abs(x), x.literal(1)).compute("copysign", x)
+
+
+def atan2(y: Lanes, x: Lanes) -> Lanes:
+    rise, run = abs(y), abs(x)
+    angle = _angle(rise, run).unless(rise.equals(run), x.literal(math.pi / 4).unless(rise.equals(0), 0))
+    return angle.unless(x.reinterpret(FORMATS[x.dtype].integer) < 0, math.pi - angle).compute("copysign", y)
 
 
 def _erf_ratio(square: float) -> float:
@@ -188,7 +233,30 @@ def _erf_ratio(square: float) -> float:
 
 
 def _scaled_tail(t: float) -> float:
-    return math.erfc(1 / t - 1) * math.exp((1 / t - 1) ** 2)
+    from decimal import Decimal  # slow to import, and seldom needed
+
+    x = 1 / t - TAIL_OFFSET
+    return float(Decimal(math.erfc(x)) * (Decimal(x) ** 2).exp() * (Decimal(x) + TAIL_OFFSET))
+
+
+def tail_series(dtype: DType) -> tuple[float, float, list[float]]:
+    """(a, b, coefficients): for x ≥ 0, erfc(x) is exp(-x²) t times that polynomial in a t + b, with t = 1 / (x + 3)."""
+    form = FORMATS[dtype]
+    low, high = 1 / (form.tail_end + TAIL_OFFSET), 1 / TAIL_OFFSET
+    return 2 / (high - low), -(high + low) / (high - low), _interpolant(_scaled_tail, low, high, form.tail_terms)
+
+
+def erfc(x: Lanes) -> Lanes:
+    wide = x.cast(float64)
+    size = abs(wide).clamp(0, 30)
+    t, square = 1 / (size + TAIL_OFFSET), size * size
+    slope, offset, coefficients = tail_series(x.dtype)
+    scaled = t * polynomial(t.fma(slope, offset), coefficients)
+    if x.dtype is float64:  # exp would magnify the rounding of the square
+        tail = exp(-square) * scaled.fma(size.fma(-size, square), scaled)
+    else:
+        tail = exp2(square * -math.log2(math.e), float32) * scaled
+    return tail.unless(wide < 0, 2 - tail).unless(wide.equals(0), 1).cast(x.dtype)
 
 
 def erf(x: Lanes) -> Lanes:
@@ -197,30 +265,37 @@ def erf(x: Lanes) -> Lanes:
         top, bottom = (polynomial(inside * inside, each) for each in (ERF_TOP, ERF_BOTTOM))
         return (inside * top / bottom).clamp(-1, 1)
     near = x * fitted(x * x, _erf_ratio, 0, 1)
-    size = abs(x).clamp(1, 6)
-    tail = exp(-size * size) * fitted(1 / (size + 1), _scaled_tail, 1 / 7, 1 / 2)
-    return (1 - tail).compute("copysign", x).unless(abs(x) < 1, near)
+    return (1 - erfc(abs(x))).compute("copysign", x).unless(abs(x) < 1, near)
 
 
 def truncate(x: Lanes) -> Lanes:
     return abs(x).compute("floor").compute("copysign", x)
 
 
-def _divisor(y: Lanes) -> Lanes:
-    """Dividing by 0, or the lowest integer by -1, would trap."""
-    return y.unless(y.equals(0) | y.equals(-1) if y.dtype.is_signed else y.equals(0), 1)
+def _negative_size(x: Lanes) -> Lanes:
+    """Unlike the size itself, it cannot overflow."""
+    return x.unless(x > 0, -x)
 
 
 def quotient(x: Lanes, y: Lanes) -> Lanes:
-    """Integer division, towards zero."""
-    result = x / _divisor(y)
-    return result.unless(y.equals(-1), -x) if y.dtype.is_signed else result
+    """Integer division, towards zero. Processors have it only for one element at a time, so it goes through floats."""
+    y = y.unless(y.equals(0), 1)
+    if x.dtype is not int64:
+        wide = x.cast(float64) / y.cast(float64)
+        return wide.unless(wide.equals(2**31), -(2**31)).cast(x.dtype)  # the lowest integer over -1 wraps round
+    # Each estimate is a little short: the first by up to 2^14, and the second by at most 1.
+    reciprocal = (1 - 2.0**-50) / y.cast(float64)
+    first = (x.cast(float64) * reciprocal).cast(int64)
+    rest = x - first * y
+    second = (rest.cast(float64) * reciprocal).cast(int64)
+    short = _negative_size(rest - second * y) <= _negative_size(y)
+    return first + second + x.literal(0).unless(short, x.literal(1).unless((x ^ y) < 0, -1))
 
 
 def fmod(x: Lanes, y: Lanes) -> Lanes:
     """The remainder with the sign of x. For floats it is exact while x / y is below 2^53."""
     if not x.dtype.is_floating_point:
-        return x.compute("rem", _divisor(y))
+        return x - quotient(x, y) * y
     a, b = abs(x).cast(float64), abs(y).cast(float64)
     rest = (a / b).compute("floor").fma(-b, a)
     return rest.unless(rest < 0, rest + b).unless(a < b, a).cast(x.dtype).compute("copysign", x)

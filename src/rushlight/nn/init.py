@@ -10,10 +10,16 @@ import numpy as np
 
 from rushlight.core.data import from_array
 from rushlight.core.functions.arguments import check_floating
+from rushlight.core.functions.comparison import where
+from rushlight.core.functions.creation import arange, eye
+from rushlight.core.functions.joining import cat
+from rushlight.core.functions.sampling import rand, randn
+from rushlight.core.fused import fused
 from rushlight.core.generator import Generator, chosen
 from rushlight.core.grad_mode import no_grad
 from rushlight.core.tensor import Tensor, wrap
 
+REFLECTIONS = 64  # that orthogonal_ applies at once
 _CONVOLUTIONS = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)]
 _GAINS = dict.fromkeys(["linear", "sigmoid", *_CONVOLUTIONS], 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 
@@ -127,7 +133,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     outputs, inputs, *kernel = tensor.shape
     if groups < 1 or outputs % groups:
         raise ValueError(f"dirac_ cannot split {outputs} output channels into {groups} groups.")
-    values = np.zeros(tensor.shape)
+    values = np.zeros(tensor.shape, tensor.dtype.numpy)
     centre: tuple[Any, ...] = ..., *[size // 2 for size in kernel]
     values[centre] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
     return _assign(tensor, values)
@@ -178,23 +184,48 @@ def kaiming_normal_(
     return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
+@no_grad()
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """Random orthonormal rows, or columns where those are fewer, times `gain`. Trailing dimensions count as one."""
     _require_rank(tensor, 2, math.inf, "orthogonal_")
     check_floating(tensor, "orthogonal_")
     rows, columns = tensor.shape[0], prod(tensor.shape[1:])
-    q, r = np.linalg.qr(chosen(generator).numpy().standard_normal((max(rows, columns), min(rows, columns))))
-    q *= np.copysign(gain, r.diagonal() * gain)  # QR's own choice of signs would make some matrices likelier
-    return _assign(tensor, q.T if rows < columns else q)
+    if not tensor.numel():
+        return tensor
+    q = _orthonormal_columns(randn(sorted([rows, columns]), dtype=tensor.dtype, generator=generator)) * gain
+    return tensor.copy_((q.T if rows < columns else q).reshape(tensor.shape))
 
 
+@fused
+def _orthonormal_columns(draws: Tensor) -> Tensor:
+    """One for each row of normal draws.
+
+    The reflections that QR finds in a normal matrix come from independent normal vectors (Stewart, 1980), so row i
+    from its diagonal on gives the i-th at once. Those of a block multiply to I - VᵀTV, where T is triangular.
+    """
+    count, length = draws.shape
+    first, size = draws.diagonal()[:, None], draws.triu().norm(dim=1, keepdim=True)
+    sign, identity = where(first < 0, -1, 1), eye(count, length, dtype=draws.dtype)
+    vectors = where(size > 0, draws / (first + sign * size), 0).triu(1) + identity
+    block = min(count, REFLECTIONS)
+    blocks = cat([vectors, vectors.new_zeros(-count % block, length)]).reshape(-1, block, length)
+    products, place = blocks @ blocks.mT, arange(block)
+    triangles = (2 / products.diagonal(0, 1, 2).clamp(min=1)).diag_embed()
+    for level in range((block - 1).bit_length()):  # each round joins pairs of neighbouring triangles
+        joins = (place[:, None] ^ place) // 2**level == 1
+        triangles = triangles - triangles @ where(joins, products, 0).triu() @ triangles
+    q = (identity * -sign).T  # without the signs, some matrices would be likelier
+    for v, tv in zip(blocks.flip(0), (triangles @ blocks).flip(0)):
+        q = q - v.T @ (tv @ q)
+    return q
+
+
+@no_grad()
 def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> Tensor:
     """Draw from N(0, std²), and set a share `sparsity` of each column to zero."""
     _require_rank(tensor, 2, 2, "sparse_")
     check_floating(tensor, "sparse_")
     if not 0 <= sparsity <= 1:
         raise ValueError(f"sparsity is a share between 0 and 1, not {sparsity}.")
-    random = chosen(generator).numpy()
-    values = random.normal(0, std, tensor.shape)
-    values[: math.ceil(sparsity * len(values))] = 0
-    return _assign(tensor, random.permuted(values, axis=0))
+    shuffled = rand(tensor.shape, generator=generator).argsort(0)
+    return normal_(tensor, 0, std, generator).masked_fill_(shuffled < math.ceil(sparsity * len(tensor)), 0)

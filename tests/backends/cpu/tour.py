@@ -44,6 +44,12 @@ def indexing(lib):
     return with_gradients(lib, table[rows].gather(1, columns).t().contiguous(), [table])
 
 
+def orders(lib):
+    short, long = normal(lib, (37, 21), (3001,))
+    found = short.argsort(1), short.double().topk(3, 0).indices, long.argsort(), long.topk(11).indices
+    return to_numpy([*found, lib.randperm(37).sort().values])
+
+
 def products(lib):
     x, wide, narrow = inputs = normal(lib, (37, 70), (45, 70), (1, 45))
     return with_gradients(lib, (x @ wide.t() / 8).tanh() @ narrow.t(), inputs)
@@ -65,4 +71,4 @@ def recurrence(lib):
     return with_gradients(lib, layer(packed)[1][0], [x, *layer.parameters()])
 
 
-TOUR = formulas, formulas_in_float64, integers, reductions, indexing, products, convolutions, recurrence
+TOUR = formulas, formulas_in_float64, integers, reductions, indexing, orders, products, convolutions, recurrence

@@ -77,6 +77,20 @@ def test_randperm_holds_each_number_once(n):
     assert sorted(order) == list(range(n)) and (n < 2 or order != sorted(order))
 
 
+def test_randperm_is_the_same_plain_and_compiled_and_whole_inside_a_scan():
+    def draw():
+        return rl.randperm(5000), rl.scan(lambda state, x: (state[rl.randperm(5000)], x), rl.arange(5000), rl.ones(9))[
+            0
+        ]
+
+    results = []
+    for function in draw, rl.compile(draw):
+        rl.manual_seed(3)
+        results.append([each.tolist() for each in (*function(), *function())])
+    assert results[0] == results[1] and results[0][0] != results[0][2]
+    assert all(sorted(each) == list(range(5000)) for each in results[0])
+
+
 def test_multinomial():
     weights = rl.tensor([0, 1.0, 0, 3, 6, 0])
     shares = dict(enumerate([0, 0.1, 0, 0.3, 0.6, 0]))

@@ -116,7 +116,7 @@ class Holding(nn.Module):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda self, x: x.sort().values, "operation sort, in Holding '1'"),
+        (lambda self, x: x.unique(), "operation unique, in Holding '1'"),
         (lambda self, x: x if x.sum() > 0 else -x, "operation \\w+, in Holding '1'.*test_exporting.py"),
         (lambda self, x: F.dropout(x), "Holding '1' draws random numbers"),
         (lambda self, x: x + self.total.add_(1), "changes 1.total"),

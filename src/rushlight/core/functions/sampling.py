@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.core.data import from_array, number
+from rushlight.core.data import number
 from rushlight.core.functions.arguments import check_floating, expect_tensor, integers
 from rushlight.core.functions.creation import read_number, zeros, zeros_like
 from rushlight.core.functions.inplace import copy_, spread
@@ -18,12 +18,10 @@ from rushlight.core.generator import Generator, chosen
 from rushlight.core.tensor import Tensor, wrap
 from rushlight.core.trace import random_key, require
 from rushlight.graph.dtypes import DType, bool_, float64, int64
-from rushlight.graph.elementwise import AND, COS, FMOD, LOG, LOG1P, NOT, SQRT, WHERE, XOR, cast
+from rushlight.graph.elementwise import COS, FMOD, LOG, LOG1P, NOT, SQRT, WHERE, XOR, cast
 from rushlight.graph.node import POSITION, Node, Shape, ShapeError, broadcast
+from rushlight.graph.ordering import SHUFFLE
 from rushlight.graph.random import RANDOM
-from rushlight.graph.views import SUM, reshape
-
-RANKED_PERMUTATION = 1024  # up to this length, n² comparisons in the graph cost less than leaving it
 
 
 def _key(generator: Generator | None) -> Node:
@@ -148,17 +146,13 @@ def randint_like(
 
 
 def randperm(n: int, *, generator: Generator | None = None, dtype: DType | None = None, **options: Any) -> Tensor:
-    """0 to n - 1 in random order. Beyond 1,024, a compiled function that calls this runs its Python code each time."""
+    """0 to n - 1 in random order."""
     blank = zeros((n,), dtype=dtype or int64, **options)
     (n,) = blank._shape
     if n - 1 > _exact_range(blank.dtype)[1]:
         raise RuntimeError(f"{blank.dtype} cannot hold every integer below {n}.")
-    if not 0 < n <= RANKED_PERMUTATION:
-        return _in_place_of(blank, from_array(chosen(generator).numpy().permutation(n), blank.dtype))
-    bits = _unit((n,), int64, generator)
-    keys = AND(bits, bits.literal(-RANKED_PERMUTATION)) + POSITION.make((n,), int64)  # the low bits rule out ties
-    ranks = SUM(cast(reshape(keys, (n, 1)) < keys, int64), attrs=(0,))
-    return _in_place_of(blank, cast(reshape(ranks, (n,)), blank.dtype))
+    places = cast(_unit((n,), float64, generator) * cast(POSITION.make((n,), int64) + 1, float64), int64)
+    return _in_place_of(blank, cast(SHUFFLE(places), blank.dtype))
 
 
 def _scaled(noise: Node, mean: Operand, std: Operand) -> Tensor:

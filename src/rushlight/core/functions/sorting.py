@@ -1,4 +1,4 @@
-"""Order and counts. Most of these read their input; values are then gathered, so that gradients flow."""
+"""Order and counts. Values are gathered by their positions, so that gradients flow."""
 
 from __future__ import annotations
 
@@ -8,103 +8,82 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.core.context import context
 from rushlight.core.data import from_array, to_array, unwritten
 from rushlight.core.functions.arguments import axis_of, check_floating, check_rank, expect_tensor, operation
 from rushlight.core.functions.comparison import isnan, where
-from rushlight.core.functions.conversion import iinfo
-from rushlight.core.functions.creation import as_tensor, from_numpy, positions, zeros
+from rushlight.core.functions.creation import as_tensor, from_numpy, zeros
 from rushlight.core.functions.gathering import gather
-from rushlight.core.functions.joining import cat
 from rushlight.core.functions.promotion import cast, result_type
-from rushlight.core.functions.ranking import rank
 from rushlight.core.functions.reductions import Selection
 from rushlight.core.functions.shapes import atleast_1d
 from rushlight.core.fused import fused
-from rushlight.core.tensor import Tensor, wrap
-from rushlight.graph.dtypes import INTEGER, bool_, float64, int32, int64, uint8
-
-FEW = 8  # the largest k for which topk() makes a pass for each element, rather than read and sort
-FEW_WHEN_COMPILED = 64
-LONG_VECTOR = 2**16  # beyond this a sample rules out most elements, which beats three passes
+from rushlight.core.tensor import Tensor, record, wrap
+from rushlight.graph.affine import dense
+from rushlight.graph.dtypes import INTEGER, float64, int32, int64
+from rushlight.graph.indexing import GATHER, SCATTER_ADD
+from rushlight.graph.node import DATA, checked_shape
+from rushlight.graph.ordering import ORDER, Ranks
 
 
 def _indices(array: Any) -> Tensor:
     return wrap(from_array(np.asarray(array), int64))
 
 
-def _ranked(x: Tensor, dim: int, descending: bool, start: int, stop: int) -> Tensor:
-    axis = axis_of(dim, len(x._shape))
-    array = x._array().swapaxes(axis, -1)
-    count, order = math.prod(array.shape[:-1]), unwritten((*array.shape[:-1], stop - start), int64)
-    out = to_array(order, writable=True).reshape(count, stop - start)
-    rank(array.reshape(count, array.shape[-1]), descending, start, out)
-    return wrap(order) if axis == x.ndim - 1 else wrap(order).transpose(axis, -1).clone()
+def _along(input: Tensor, dim: int) -> tuple[int, int]:
+    """The axis, and its size. A scalar counts as a vector of one."""
+    axis = axis_of(dim, len(input._shape))
+    return axis, input._shape[axis] if input._shape else 1
+
+
+def _order(x: Tensor, ranks: Ranks) -> Tensor:
+    return wrap(ORDER(x._read(), attrs=ranks)) if x._shape else _order(x.reshape(1), ranks).sum()
+
+
+def _at(x: Tensor, axis: int, indices: Tensor) -> Selection:
+    return Selection(record(GATHER, (x, indices), axis) if x._shape else x.clone(), indices)
 
 
 @operation
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """The order that sorts. Equal elements always keep theirs, and NaN counts as the largest."""
-    x = atleast_1d(input)
-    order = _ranked(x, dim, descending, 0, x.size(dim))
-    return order if input._shape else order.reshape(())
-
-
-def _at(input: Tensor, dim: int, indices: Tensor) -> Selection:
-    return Selection(gather(input, dim, indices), indices)
+    axis, size = _along(input, dim)
+    return _order(input, Ranks(axis, bool(descending), 0, size))
 
 
 @operation
 def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Selection:
-    return _at(input, dim, argsort(input, dim, descending))
-
-
-@fused
-def _first_few(x: Tensor, k: int, axis: int, largest: bool) -> Tensor:
-    size, missing = x._shape[axis], isnan(x)
-    if x.dtype.is_floating_point:
-        worst = -math.inf
-        x = x if largest else where(missing, worst, -x)
-    else:
-        worst = iinfo(x.dtype).min
-        x = x if largest else ~x
-    place = cast(wrap(positions(size, axis, len(x._shape))), int32 if size < 2**30 else int64)
-    ranks, free, found = where(missing, place + size, place), x.new_ones((), dtype=bool_), []
-    for _ in range(k):
-        best = where(free, x, worst).amax(axis, keepdim=True)
-        # A NaN is taken only when no number equals the best: first among the largest, last among the smallest.
-        first = where(free & (missing | (x == best)), ranks, 2 * size - 1).amin(axis, keepdim=True)
-        found.append(where(first < size, first, first - size))
-        free = free & (place != found[-1])
-    return cast(cat(found, axis), int64)
+    return _at(input, _along(input, dim)[0], argsort(input, dim, descending))
 
 
 @operation
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Selection:
     """The k largest or smallest elements along a dimension, always in order."""
-    x, axis, k = atleast_1d(input.detach()), axis_of(dim, len(input._shape)), operator.index(k)
-    if not 0 <= k <= x._shape[axis]:
-        raise RuntimeError(f"topk() cannot take {k} elements from a dimension of size {x._shape[axis]}.")
-    few = 2 if x.ndim == 1 and len(x) > LONG_VECTOR else FEW
-    if 0 < k <= (few if context.trace is None else FEW_WHEN_COMPILED):
-        indices = _first_few(cast(x, uint8) if x.dtype is bool_ else x, k, axis, bool(largest))
-    else:
-        indices = _ranked(x, axis, largest, 0, k)
-    return _at(input, axis, indices if input._shape else indices.reshape(()))
+    (axis, size), k = _along(input, dim), operator.index(k)
+    if not 0 <= k <= size:
+        raise RuntimeError(f"topk() cannot take {k} elements from a dimension of size {size}.")
+    return _at(input, axis, _order(input, Ranks(axis, bool(largest), 0, k)))
 
 
-def _one(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> Selection:
-    chosen = _at(input, dim, indices if input._shape else indices.reshape(()))
-    return chosen if keepdim else Selection(*(part.squeeze(dim) for part in chosen))
+def _one(input: Tensor, axis: int, indices: Tensor, keepdim: bool) -> Selection:
+    chosen = _at(input, axis, indices if input._shape else indices.reshape(()))
+    return chosen if keepdim else Selection(chosen.values.squeeze(axis), chosen.indices.squeeze(axis))
 
 
 @operation
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Selection:
     """The k-th smallest element, counting from 1."""
-    x, k = atleast_1d(input), operator.index(k)
-    if not 1 <= k <= x.size(dim):
-        raise RuntimeError(f"kthvalue() has no element number {k} in a dimension of size {x.size(dim)}.")
-    return _one(input, dim, _ranked(x, dim, False, k - 1, k), keepdim)
+    (axis, size), k = _along(input, dim), operator.index(k)
+    if not 1 <= k <= size:
+        raise RuntimeError(f"kthvalue() has no element number {k} in a dimension of size {size}.")
+    return _one(input, axis, _order(input, Ranks(axis, False, k - 1, k)), keepdim)
+
+
+@fused
+def _middle(x: Tensor, axis: int) -> Tensor:
+    """Where the lower of the middle elements stands, or the first NaN."""
+    rank = (x._shape[axis] - 1) // 2
+    index, missing = _order(x, Ranks(axis, False, rank, rank + 1)), isnan(x).max(axis, keepdim=True)
+    return where(missing.values, missing.indices, index)
 
 
 @operation
@@ -117,13 +96,10 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         if not input.requires_grad:
             return value
         return where((input == value) | isnan(input), input, -math.inf).amax()  # equal elements share the gradient
-    x = atleast_1d(input)
-    if not x.size(dim):
+    axis, size = _along(input, dim)
+    if not size:
         raise IndexError(f"median() has no element to pick in dimension {dim} of shape {input._shape}.")
-    middle = (x.size(dim) - 1) // 2
-    index = _ranked(x, dim, False, middle, middle + 1)
-    missing = isnan(x).max(dim, keepdim=True)
-    return _one(input, dim, where(missing.values, missing.indices, index), keepdim)
+    return _one(input, axis, _middle(atleast_1d(input.detach()), axis), keepdim)
 
 
 @operation
@@ -136,7 +112,7 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Selection:
     values, place = np.moveaxis(ordered._array(), axis, -1), np.arange(size)
     run_start = np.maximum.accumulate(np.where(values != np.roll(values, 1, -1), place, 0), -1)
     end_of_longest = np.expand_dims((place - run_start).argmax(-1), axis)
-    return _one(input, dim, gather(order, axis, _indices(end_of_longest)), keepdim)
+    return _one(input, axis, gather(order, axis, _indices(end_of_longest)), keepdim)
 
 
 @operation
@@ -167,64 +143,102 @@ def unique(
 ) -> Any:
     """The distinct elements or slices, always sorted; on request also where each input went, and their counts."""
     if dim is None:
+        array = input._array()
+        if input.dtype.kind == INTEGER and array.size:
+            low, high = int(array.min()), int(array.max())
+            if high - low < array.size:
+                return _counted(array, low, high, return_inverse, return_counts)
         if not return_inverse:
-            return unique_consecutive(from_numpy(np.sort(input._array(), None)), False, return_counts)
+            return unique_consecutive(from_numpy(np.sort(array, None)), False, return_counts)
         ordered, order = sort(input.detach().flatten())
         values, runs, *counts = unique_consecutive(ordered, True, return_counts)
         return values, runs.new_zeros(runs._shape).scatter(0, order, runs).reshape(input._shape), *counts
     axis = axis_of(dim, len(input._shape))
     slices, inverse, repeats = np.unique(input._array(), False, True, True, axis, equal_nan=False)
-    return _distinct(slices, inverse.ravel() if return_inverse else None, repeats if return_counts else None)
+    return _distinct(
+        from_numpy(slices), inverse.ravel() if return_inverse else None, repeats if return_counts else None
+    )
+
+
+def _counted(array: np.ndarray, low: int, high: int, inverse: bool, counts: bool) -> Any:
+    """`unique` of integers in a range so short that each can be counted, with no sort."""
+    tally = _counting().tally(array, low, np.empty(high - low + 1, np.int64))
+    present = np.flatnonzero(tally)
+    places = (np.cumsum(tally > 0) - 1).take(np.subtract(array, low, dtype=np.int64)) if inverse else None
+    return _distinct(from_numpy((present + low).astype(array.dtype)), places, tally[present] if counts else None)
+
+
+def _counting() -> Any:
+    from rushlight.backends.cpu import counting  # it loads LLVM
+
+    return counting
 
 
 @operation
 def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False) -> Any:
     """The first element of each run of equal ones in the flattened input."""
     flat = input._array().ravel()
+    room = unwritten(flat.shape, input.dtype)
+    count = _counting().firsts_of_runs(flat, room.data.address)
+    firsts = DATA.make((count,), input.dtype, dense((count,)), data=room.data)
+    values = wrap(firsts) if 2 * count > flat.size else from_numpy(to_array(firsts))  # a few need not keep the room
+    if not (return_inverse or return_counts):
+        return values
     starts = np.concatenate([[True], flat[1:] != flat[:-1]])[: flat.size]
     inverse = np.cumsum(starts).reshape(input._shape) - 1 if return_inverse else None
-    counts = np.diff(np.flatnonzero(starts), append=flat.size) if return_counts else None
-    return _distinct(flat[starts], inverse, counts)
+    return _distinct(values, inverse, np.diff(np.flatnonzero(starts), append=flat.size) if return_counts else None)
 
 
-def _distinct(values: np.ndarray, *extras: np.ndarray | None) -> Any:
+def _distinct(values: Tensor, *extras: np.ndarray | None) -> Any:
     wanted = [_indices(extra) for extra in extras if extra is not None]
-    return (from_numpy(values), *wanted) if wanted else from_numpy(values)
+    return (values, *wanted) if wanted else values
 
 
 @operation
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2, ... occurs, or the sum of its weights."""
-    low, high = _extremes(input)
-    if input.dtype.kind != INTEGER or input.ndim != 1 or low < 0 or minlength < 0:
+    array = input._array()
+    is_valid = input.dtype.kind == INTEGER and input.ndim == 1 and minlength >= 0
+    # Read without a sign, a negative number is larger than any other, so one pass finds that too.
+    highest = int(array.view(f"u{array.itemsize}").max()) if is_valid and array.size else -1
+    if not is_valid or (input.dtype.is_signed and highest >= 2 ** (8 * array.itemsize - 1)):
         raise RuntimeError(
             "bincount() needs a vector of integers and a minlength, none of them negative, "
             f"but got {input.dtype} of shape {input._shape} and minlength {minlength}."
         )
-    size = max(minlength, high + 1 if input.numel() else 0)
+    size = max(operator.index(minlength), highest + 1)
     if weights is None:
-        weights = input.new_ones(input._shape, dtype=int64)
-    elif not expect_tensor(weights, "The weights").dtype.is_floating_point:
+        counts = unwritten(checked_shape((size,)), int64)
+        _counting().tally(array, 0, to_array(counts, writable=True))
+        return wrap(counts)
+    if not expect_tensor(weights, "The weights").dtype.is_floating_point:
         weights = cast(weights, float64)
     return zeros(size, dtype=weights.dtype).index_add(0, cast(input, int64), weights)
 
 
-def _extremes(x: Tensor) -> list[Any]:
-    return [each.item() for each in (x.detach().amin(), x.detach().amax())] if x.numel() else [0, 0]
+@fused
+def _range_of(x: Tensor) -> tuple[Tensor, Tensor]:
+    return x.amin(), x.amax()
 
 
 @operation
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Counts in equal bins from min to max. If those are equal, the bins span the values."""
     check_floating(input, "histc")
-    low, high = _extremes(input) if min == max and input.numel() else (min, max)
+    low, high = [each.item() for each in _range_of(input.detach())] if min == max and input.numel() else (min, max)
     if bins <= 0 or not (math.isfinite(high - low) and low <= high):
         raise RuntimeError(f"histc() cannot make {bins} bins from {low} to {high}.")
     low, high = (low - 1, high + 1) if low == high else (low, high)
-    x = cast(input.detach().flatten(), float64)
-    inside = (x >= low) & (x <= high)
-    slots = cast(where(inside, (x - low) * bins / (high - low), 0), int64).clamp(max=bins - 1)
-    return cast(zeros(bins, dtype=int64).index_add(0, slots, cast(inside, int64)), input.dtype)
+    return _histogram(input.detach(), operator.index(bins), as_tensor(low, float64), as_tensor(high, float64))
+
+
+@fused
+def _histogram(input: Tensor, bins: int, low: Tensor, high: Tensor) -> Tensor:
+    x = cast(input.flatten(), float64)
+    slots = where((x >= low) & (x <= high), ((x - low) * bins / (high - low)).clamp(max=bins - 1), bins)
+    ones = x.new_ones(x._shape, dtype=int64)
+    counts = record(SCATTER_ADD, (zeros(bins + 1, dtype=int64), cast(slots, int64), ones), 0)
+    return cast(counts[:bins], input.dtype)  # the last slot took what lies outside
 
 
 @fused

@@ -34,7 +34,7 @@ def exp(input: Tensor) -> Tensor:
 
 
 def exp2(input: Tensor) -> Tensor:
-    return 2.0 ** floating(input)
+    return record(ops.EXP2, (floating(input),))
 
 
 def expm1(input: Tensor) -> Tensor:
@@ -49,17 +49,12 @@ def log1p(input: Tensor) -> Tensor:
     return record(ops.LOG1P, (floating(input),))
 
 
-def _log_to_base(x: Tensor, base: int) -> Tensor:
-    """Taken in float64, so that a whole power of the base gives a whole number."""
-    return cast(log(cast(x, float64)) / math.log(base), x.dtype)
-
-
 def log2(input: Tensor) -> Tensor:
-    return _log_to_base(floating(input), 2)
+    return record(ops.LOG2, (floating(input),))
 
 
 def log10(input: Tensor) -> Tensor:
-    return _log_to_base(floating(input), 10)
+    return record(ops.LOG10, (floating(input),))
 
 
 def sigmoid(input: Tensor) -> Tensor:
@@ -67,8 +62,12 @@ def sigmoid(input: Tensor) -> Tensor:
 
 
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
-    x = floating(input) if eps is None else floating(input).clamp(eps, 1 - eps)
-    return log(x / (1 - x))
+    return _logit(input if eps is None else floating(input).clamp(eps, 1 - eps))
+
+
+@_formula
+def _logit(input: Tensor) -> Tensor:
+    return log(input / (1 - input))
 
 
 def tanh(input: Tensor) -> Tensor:
@@ -81,19 +80,7 @@ def erf(input: Tensor) -> Tensor:
 
 def erfc(input: Tensor) -> Tensor:
     """1 - erf(x), accurate in the tail."""
-    return _erfc(floating(input))
-
-
-@fused
-def _erfc(x: Tensor) -> Tensor:
-    wide = cast(x.detach(), float64)
-    near, depth = (3, 32) if x.dtype is float64 else (4, 10)
-    far = wide.clamp(near, 30)
-    top, bottom = far, far.new_ones(())
-    for k in range(depth, 0, -1):  # Laplace's continued fraction, with its divisions put off to the end
-        top, bottom = far * top + k / 2 * bottom, top
-    value = cast(where(wide > near, exp(-far * far) * bottom / (top * math.sqrt(math.pi)), 1 - erf(wide)), x.dtype)
-    return value - (erf(x) - erf(x.detach())) if x.requires_grad else value  # subtracts 0, with erf's derivative
+    return record(ops.ERFC, (floating(input),))
 
 
 def sin(input: Tensor) -> Tensor:
@@ -104,6 +91,7 @@ def cos(input: Tensor) -> Tensor:
     return record(ops.COS, (floating(input),))
 
 
+@_formula
 def tan(input: Tensor) -> Tensor:
     return sin(input) / cos(input)
 
@@ -162,27 +150,15 @@ def rad2deg(input: Tensor) -> Tensor:
 
 
 def _floating_pair(a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
+    if isinstance(a, Tensor) and isinstance(b, Tensor) and a.dtype is b.dtype:
+        return floating(a), floating(b)
     dtype = floating_type(result_type(a, b))
     return as_tensor(a, dtype), as_tensor(b, dtype)
 
 
 def atan2(input: Tensor, other: Tensor) -> Tensor:
     """The angle of the point (other, input), in [-π, π]."""
-    return _atan2(*_floating_pair(input, other))
-
-
-def _is_negative(x: Tensor) -> Tensor:
-    return (x < 0) | (1 / x < 0)  # -0.0 too
-
-
-@fused
-def _atan2(y: Tensor, x: Tensor) -> Tensor:
-    corner = isinf(x) & isinf(y)
-    x, y = where(corner, x.sign(), x), where(corner, y.sign(), y)
-    steep, origin = y.abs() > x.abs(), (x == 0) & (y == 0)
-    angle = atan(where(origin, 0, where(steep, x, y)) / where(origin, 1, where(steep, y, x)))
-    half_turn = cast(where(_is_negative(y), -1, 1), x.dtype) * math.pi
-    return where(steep, half_turn / 2 - angle, where(_is_negative(x), angle + half_turn, angle))
+    return record(ops.ATAN2, _floating_pair(input, other))
 
 
 def hypot(input: Tensor, other: Tensor) -> Tensor:

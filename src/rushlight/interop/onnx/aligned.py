@@ -17,6 +17,7 @@ from rushlight.graph import elementwise as e
 from rushlight.graph.dtypes import DType
 from rushlight.graph.indexing import GATHER, SCATTER
 from rushlight.graph.node import CONSTANT, DATA, PLACEHOLDER, POSITION, Node, Number, Op, constant
+from rushlight.graph.ordering import ORDER
 from rushlight.graph.products import Convolve
 from rushlight.graph.program import CALL, INPUTS, PICK, inline
 from rushlight.graph.scan import SCAN
@@ -136,6 +137,8 @@ def _form(node: Node) -> object:
         attrs = tuple(count is None for _, _, count in attrs)
     elif op is CONCATENATE:
         attrs = attrs[0]
+    elif op is ORDER:
+        attrs = attrs.axis, attrs.descending
     elif op is UNFOLD or op is FOLD:
         attrs = (attrs if op is UNFOLD else attrs[1]).axes
     elif isinstance(op, Convolve):

@@ -12,14 +12,16 @@ import numpy as np
 from rushlight.core import Tensor, cumprod, cumsum, zeros
 from rushlight.core.capture import capture
 from rushlight.graph import elementwise as e
-from rushlight.graph.dtypes import DType, bool_, float32, int32
+from rushlight.graph.dtypes import DType, bool_, float32, float64, int32
 from rushlight.graph.extremes import FIRST_MAX, FIRST_MIN, MAX, MIN
+from rushlight.graph.formulas import TAIL_OFFSET, tail_series
 from rushlight.graph.moments import VARIANCE
 from rushlight.graph.node import CONSTANT, Op
+from rushlight.graph.ordering import ORDER
 from rushlight.graph.products import CONTRACT
 from rushlight.graph.program import CALL, PICK
 from rushlight.graph.views import RESHAPE, SUM
-from rushlight.interop.onnx.aligned import Value
+from rushlight.interop.onnx.aligned import Series, Value
 from rushlight.interop.onnx.builder import Graph, Named, Operand, Port, rule
 from rushlight.interop.onnx.errors import ExportError
 from rushlight.interop.onnx.shapes import count_of, is_empty, reshaped
@@ -120,11 +122,52 @@ def _log1p(g: Graph, value: Value, x: Value) -> str:
     return g.add("Add", g.add("Log", total), g.add("Where", g.add("IsNaN", lost), _literal(0, x), lost))
 
 
+@rule((e.EXP2, "x"))
+def _exp2(g: Graph, value: Value, x: Value) -> str:
+    return g.add("Pow", _literal(2, x), x)
+
+
+@rule((e.LOG2, "x"), (e.LOG10, "x"))
+def _log_to_base(g: Graph, value: Value, x: Value) -> str:
+    """In float64, so that a whole power of the base gives a whole number."""
+    base = 2 if value.op is e.LOG2 else 10
+    return g.cast(g.add("Div", g.add("Log", g.cast(x, float64)), np.array(np.log(base))), x.dtype)
+
+
+@rule((e.ERFC, "x"))
+def _erfc(g: Graph, value: Value, x: Value) -> str:
+    """The kernel's own series, since 1 - Erf has no digits left in the tail. float64 keeps the square exact."""
+    slope, offset, coefficients = tail_series(x.dtype)
+    size = g.add("Abs", g.cast(x, float64))
+    t = g.add("Reciprocal", g.add("Add", size, np.array(float(TAIL_OFFSET))))
+    point, total = g.add("Add", g.add("Mul", t, np.array(slope)), np.array(offset)), g.name(np.array(coefficients[-1]))
+    for coefficient in reversed(coefficients[:-1]):
+        total = g.add("Add", g.add("Mul", total, point), np.array(coefficient))
+    bell = g.add("Exp", g.add("Neg", g.add("Mul", size, size)))
+    tail = g.cast(g.add("Mul", bell, g.add("Mul", t, total)), x.dtype)
+    return g.add("Where", g.add("Less", x, _literal(0, x)), g.add("Sub", _literal(2, x), tail), tail)
+
+
+def _in_single_precision(g: Graph, operator: str, x: Operand, dtype: DType) -> str:
+    """ONNX Runtime has Erf and Atan for float32 alone."""
+    return g.add(operator, x) if dtype is float32 else g.cast(g.add(operator, g.cast(x, float32)), dtype)
+
+
 @rule((e.ERF, "x"), (e.ATAN, "x"))
-def _in_single_precision(g: Graph, value: Value, x: Value) -> str:
-    """ONNX Runtime has these for float32 alone."""
-    operator = value.op.name.title()
-    return g.add(operator, x) if x.dtype is float32 else g.cast(g.add(operator, g.cast(x, float32)), x.dtype)
+def _erf_or_atan(g: Graph, value: Value, x: Value) -> str:
+    return _in_single_precision(g, value.op.name.title(), x, x.dtype)
+
+
+@rule((e.ATAN2, "y", "x"))
+def _atan2(g: Graph, value: Value, y: Value, x: Value) -> str:
+    def is_negative(number: Value) -> str:  # -0.0 too
+        return g.add("Less", g.add("Add", number, g.add("Reciprocal", number)), _literal(0, x))
+
+    rise, run = g.add("Abs", y), g.add("Abs", x)
+    slope = g.add("Where", g.add("Equal", rise, run), g.add("Sign", rise), g.add("Div", rise, run))
+    acute = _in_single_precision(g, "Atan", slope, x.dtype)
+    angle = g.add("Where", is_negative(x), g.add("Sub", _literal(np.pi, x), acute), acute)
+    return g.add("Where", is_negative(y), g.add("Neg", angle), angle)
 
 
 # ---- reductions
@@ -200,6 +243,24 @@ def _closed_call(g: Graph, value: Value, call: Value, x: Value) -> str:
     result = ports[0]._replace(name=g.add("Mul", ports[0].name, ports[1].name))
     options = {"num_scan_inputs": 1, "scan_input_axes": [axis], "scan_output_axes": [axis]}
     return g.scan([ones, x], ports, [result, result], **options)[1]
+
+
+@rule((ORDER, "x"))
+def _order(g: Graph, value: Value, x: Value) -> str:
+    axis, descending, *_ = value.attrs
+    start, stop = value.each(lambda ranks: ranks.start), value.each(lambda ranks: ranks.stop)
+
+    def first(count: Series, keys: str) -> str:
+        return g.several(2, "TopK", keys, g.integers([count]), axis=axis, largest=int(descending))[1]
+
+    if x.dtype.is_floating_point:  # TopK keeps equal elements in order, but has no place for NaN
+        missing = g.add("IsNaN", x)
+        numbers = first(x.dims[axis], g.add("Where", missing, _literal(0, x), x))
+        flags = g.add("GatherElements", g.cast(missing, int32), numbers, axis=axis)
+        order = g.add("GatherElements", numbers, first(stop, flags), axis=axis)
+    else:
+        order = first(stop, _wide(g, x))
+    return g.add("Slice", order, *[g.integers([each]) for each in (start, stop, axis)]) if any(start) else order
 
 
 # ---- products
