@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
+from itertools import repeat
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -28,13 +29,13 @@ _unwatched = dict.__getitem__  # a watched read would make every new learning ra
 
 
 @lru_cache(maxsize=256)
-def _fused_step(kind: type[RuleOptimizer], switches: tuple[Any, ...], slots: tuple[str, ...]) -> Callable[..., None]:
-    """A function of the numbers, and then of each parameter followed by its gradient and its state."""
+def _fused_step(kind: Any, switches: tuple[Any, ...], numbers: tuple[str, ...], slots: tuple[str, ...]) -> Any:
+    """A function of the numbers that are on, and then of each parameter followed by its gradient and its state."""
 
     @fused
     def optimizer_step(*values: Any) -> None:
-        options = dict(zip(kind._switches + kind._numbers, switches + values))
-        for start in range(len(kind._numbers), len(values), 2 + len(slots)):
+        options = dict.fromkeys(kind._numbers) | dict(zip(kind._switches + numbers, switches + values))
+        for start in range(len(numbers), len(values), 2 + len(slots)):
             parameter, grad, *state = values[start : start + 2 + len(slots)]
             kind._rule(parameter, grad, **dict(zip(slots, state)), **options)
 
@@ -91,23 +92,26 @@ class RuleOptimizer(Optimizer):
         pairs = [(parameter, grad) for parameter in group["params"] if (grad := parameter.grad) is not None]
         if not pairs:
             return
-        switches, active = guard(lambda: self._structure(group))
-        numbers = [self._number(group, name) if on else None for name, on in zip(self._numbers, active)]
+        switches, names, _ = guard(lambda: self._structure(group))
+        numbers = [self._number(group, name) for name in names]
         slots, tensors = self._with_state(group, pairs)
-        step = _fused_step(type(self), switches, slots)
+        step = _fused_step(type(self), switches, names, slots)  # type: ignore[arg-type]
         # One call reads every parameter before it writes any, so those that share memory must take turns.
         shared = len({parameter._storage for parameter, _ in pairs}) < len(pairs)
         size = len(tensors) // len(pairs) if shared else len(tensors)
         for start in range(0, len(tensors), size):
             step(*numbers, *tensors[start : start + size])
 
-    def _structure(self, group: Group) -> tuple[tuple[Any, ...], list[Any]]:
-        """All that shapes the graph: the switches, and for each number False if it is off, or else its type."""
-        value_of = partial(_unwatched, group)
-        return tuple(map(value_of, self._switches)), [
-            Tensor if isinstance(value := value_of(name), Tensor) else bool(value) or name not in OFF_AT_ZERO
-            for name in self._numbers
-        ]
+    def _structure(self, group: Group) -> tuple[tuple[Any, ...], tuple[str, ...], list[str]]:
+        """All that shapes the graph: the switches, the numbers that are on, and those of them that are tensors."""
+        names, tensors = [], []
+        for name in self._numbers:
+            if isinstance(value := _unwatched(group, name), Tensor):
+                tensors.append(name)
+            elif not value and name in OFF_AT_ZERO:
+                continue
+            names.append(name)
+        return tuple(map(_unwatched, repeat(group), self._switches)), tuple(names), tensors
 
     def _number(self, group: Group, name: str) -> Any:
         if isinstance(_unwatched(group, name), Tensor):

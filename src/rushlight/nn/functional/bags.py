@@ -5,14 +5,15 @@ from __future__ import annotations
 from math import inf
 
 from rushlight.core import Tensor, arange, cat, where
-from rushlight.core.data import number, to_array, unwritten
+from rushlight.core.data import number, resolved, to_array, unwritten
 from rushlight.core.functions.arguments import check_rank, check_same_type, expect_tensor
+from rushlight.core.functions.promotion import Passed
 from rushlight.core.functions.spatial import pad
 from rushlight.core.fused import fused
 from rushlight.core.tensor import wrap
 from rushlight.core.trace import is_tracing
 from rushlight.graph.dtypes import int64
-from rushlight.graph.node import ShapeError
+from rushlight.graph.node import DATA, ShapeError
 from rushlight.nn.functional.checks import as_indices, checked
 from rushlight.nn.functional.embeddings import checked_padding_index, embedding, limit_norms, refuse_embedding_options
 
@@ -31,7 +32,8 @@ def _rounded_up(indices: Tensor) -> Tensor:
     if is_tracing() or not extra:
         return indices
     node = unwritten((count + extra,), indices.dtype)
-    given, longer = indices._array(), to_array(node, writable=True)
+    known = resolved(indices._read())  # reading would also compute all that is pending, and so cut its graph in two
+    given, longer = to_array(known) if known.op is DATA else indices._array(), to_array(node, writable=True)
     longer[:count], longer[count:] = given, given[-1]
     return wrap(node)
 
@@ -96,7 +98,7 @@ def embedding_bag(
     if offsets is None:
         return _of_rows(indices, weight, per_sample_weights, padding_idx, mode)
     check_rank(offsets, 1, "embedding_bag")
-    count = wrap(number(shape[0], int64))
+    count = number(shape[0], int64)
     return _of_runs(indices, weight, per_sample_weights, padding_idx, mode, offsets, count, bool(include_last_offset))
 
 
@@ -127,7 +129,7 @@ def _of_runs(
     padding: int | None,
     mode: str,
     offsets: Tensor,
-    count: Tensor,
+    count: Passed,
     include_last_offset: bool,
 ) -> Tensor:
     if not len(offsets):

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from rushlight.core import Tensor, rand
+from rushlight.core import Tensor, where
 from rushlight.core.data import number
 from rushlight.core.functions.arguments import check_floating, expect_tensor
+from rushlight.core.functions.promotion import Passed
 from rushlight.core.fused import fused
+from rushlight.core.generator import chosen
 from rushlight.core.tensor import wrap
-from rushlight.graph.node import ShapeError
+from rushlight.core.trace import random_key
+from rushlight.graph.dtypes import float32, float64, int64
+from rushlight.graph.node import POSITION, ShapeError
+from rushlight.graph.random import RANDOM
 
 
 def check_probability(p: float) -> None:
@@ -16,19 +21,19 @@ def check_probability(p: float) -> None:
 
 
 @fused
-def _dropout(x: Tensor, draws: Tensor, p: Tensor, scale: Tensor) -> Tensor:
-    return x * ((draws >= p).to(x.dtype) * scale)
+def _dropout(x: Tensor, key: Passed, p: Passed, shared_axes: int) -> Tensor:
+    """One draw serves all elements along the last `shared_axes` axes. `p` may follow a schedule, so it is a tensor."""
+    check_floating(x, "dropout")
+    places = POSITION.make(x._shape[: x.dim() - shared_axes] + (1,) * shared_axes, int64)
+    kept = wrap(RANDOM(key._read(), places, attrs=float32)) >= p.float()
+    return x * (kept.to(x.dtype) * where(p < 1, 1 / (1 - p), 0).to(x.dtype))
 
 
 def _drop(x: Tensor, p: float, training: bool, inplace: bool, shared_axes: int) -> Tensor:
-    """One draw serves all elements along the last `shared_axes` axes."""
     check_probability(p)
     if not training or p == 0:
         return x
-    check_floating(expect_tensor(x), "dropout")
-    draws = rand(x._shape[: len(x._shape) - shared_axes] + (1,) * shared_axes)
-    scale = number(1 / (1 - p) if p < 1 else 0, x.dtype)
-    result = _dropout(x, draws, wrap(number(p, draws.dtype)), wrap(scale))  # as tensors, for p may follow a schedule
+    result = _dropout(expect_tensor(x), random_key(chosen(None).next_key), number(float(p), float64), shared_axes)
     return x._write(result) if inplace else result
 
 

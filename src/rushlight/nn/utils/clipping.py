@@ -7,8 +7,11 @@ import warnings
 from functools import reduce
 from types import GeneratorType
 
+from rushlight.core.data import number
 from rushlight.core.evaluation import settle
-from rushlight.core.functions.creation import full, zeros
+from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.functions.creation import zeros
+from rushlight.core.functions.promotion import Passed
 from rushlight.core.fused import fused
 from rushlight.core.grad_mode import no_grad
 from rushlight.core.tensor import Tensor
@@ -26,16 +29,16 @@ def _grads(parameters: Tensors) -> list[Tensor]:
     return [grad for tensor in tensors if (grad := tensor.grad) is not None]
 
 
-def _bound(name: str, value: float | Tensor) -> Tensor:
+def _bound(name: str, value: float | Tensor) -> Passed:
     if isinstance(value, Tensor):
         return value.reshape(()).double()
     if not value >= 0:
         raise ValueError(f"{name} must be at least 0, not {value}.")
-    return full((), value, dtype=float64)
+    return number(float(value), float64)
 
 
 @fused
-def _norm(tensors: list[Tensor], order: float) -> Tensor:
+def _norm(order: float, *tensors: Tensor) -> Tensor:
     """In float64, where no square of a float32 overflows. Other powers are taken relative to the largest element."""
     sizes = [tensor.double().abs() for tensor in tensors if tensor.numel()] or [zeros((), dtype=float64)]
     if order in (1, 2) and all(tensor.dtype is not float64 for tensor in tensors):
@@ -50,7 +53,7 @@ def _norm(tensors: list[Tensor], order: float) -> Tensor:
 def _checked_norm(tensors: list[Tensor], norm_type: float | str, error_if_nonfinite: bool) -> Tensor:
     if not float(norm_type) > 0:
         raise ValueError(f"norm_type must be above 0, or 'inf', not {norm_type}.")
-    norm = _norm(tensors, float(norm_type))
+    norm = _norm(float(norm_type), *tensors)
     if error_if_nonfinite:
         require(norm.isfinite(), RuntimeError, "The total norm is non-finite ({}), so it cannot be clipped.", norm)
         settle()
@@ -62,15 +65,15 @@ def _narrowed(norm: Tensor, tensors: list[Tensor]) -> Tensor:
 
 
 @fused
-def _shrink(grads: list[Tensor], limit: Tensor, norm: Tensor) -> None:
-    factor = (limit / (norm + 1e-6)).clamp(max=1.0)
+def _shrink(limit: Passed, norm: Tensor, *grads: Tensor) -> None:
+    factor = (limit / (norm.double() + 1e-6)).clamp(max=1.0)
     first = factor.clamp(min=SMALLEST_FACTOR)
     for grad in grads:
         grad.copy_(grad * first * (factor / first))
 
 
 @fused
-def _clamp(grads: list[Tensor], limit: Tensor) -> None:
+def _clamp(limit: Passed, *grads: Tensor) -> None:
     for grad in grads:
         grad.copy_(grad.minimum(limit).maximum(-limit))
 
@@ -89,7 +92,7 @@ def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float | Tensor, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
     """Scale gradients whose norm is `total_norm`, so that it is at most `max_norm`."""
-    _shrink(_grads(parameters), _bound("max_norm", max_norm), total_norm.double())
+    _shrink(_bound("max_norm", max_norm), expect_tensor(total_norm, "total_norm"), *_grads(parameters))
 
 
 @no_grad()
@@ -103,11 +106,11 @@ def clip_grad_norm_(
     """Scale all gradients by one factor, so that their joint norm is at most `max_norm`. Returns the norm before."""
     grads, limit = _grads(parameters), _bound("max_norm", max_norm)
     norm = _checked_norm(grads, norm_type, error_if_nonfinite)
-    _shrink(grads, limit, norm)
+    _shrink(limit, norm, *grads)
     return _narrowed(norm, grads)
 
 
 @no_grad()
 def clip_grad_value_(parameters: Tensors, clip_value: float | Tensor, foreach: bool | None = None) -> None:
     """Clamp each element of the gradients to [-clip_value, clip_value]."""
-    _clamp(_grads(parameters), _bound("clip_value", clip_value))
+    _clamp(_bound("clip_value", clip_value), *_grads(parameters))

@@ -24,13 +24,13 @@ def listed(tensors: Tensors) -> list[Tensor]:
 
 
 @fused
-def _joined(parameters: list[Tensor]) -> Tensor:
+def _joined(*parameters: Tensor) -> Tensor:
     return cat([parameter.reshape(-1) for parameter in parameters])
 
 
 def parameters_to_vector(parameters: Tensors) -> Tensor:
     """All elements in one vector, through which gradients flow."""
-    return _joined(listed(parameters))
+    return _joined(*listed(parameters))
 
 
 @no_grad()
@@ -45,7 +45,7 @@ def vector_to_parameters(vec: Tensor, parameters: Tensors) -> None:
 
 
 @fused
-def _penalty(parameters: list[Tensor], squared: bool) -> Tensor:
+def _penalty(squared: bool, *parameters: Tensor) -> Tensor:
     first, *rest = [(parameter * parameter if squared else parameter.abs()).sum() for parameter in parameters]
     return sum(rest, first)
 
@@ -53,10 +53,10 @@ def _penalty(parameters: list[Tensor], squared: bool) -> Tensor:
 def l1_penalty(parameters: Tensors) -> Tensor:
     """Σ|θ|, to add to a loss times some λ. It pulls weights to 0 with a force that does not fade."""
     tensors = listed(parameters)
-    return _penalty(tensors, False) if tensors else zeros(())
+    return _penalty(False, *tensors) if tensors else zeros(())
 
 
 def l2_penalty(parameters: Tensors) -> Tensor:
     """Σθ², to add to a loss times some λ. That equals weight_decay=2λ in SGD and Adam, but not in AdamW."""
     tensors = listed(parameters)
-    return _penalty(tensors, True) if tensors else zeros(())
+    return _penalty(True, *tensors) if tensors else zeros(())

@@ -12,9 +12,10 @@ from math import prod
 from rushlight.backends.cpu.memory import check_fits
 from rushlight.core.data import number
 from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.functions.promotion import Passed
 from rushlight.core.functions.spatial.sizes import Margins
 from rushlight.core.fused import fused
-from rushlight.core.tensor import Tensor, from_value, taped, wrap
+from rushlight.core.tensor import Tensor, from_value, taped
 from rushlight.graph.elementwise import IDENTITY
 from rushlight.graph.node import Node, Number, Shape, ShapeError, V, checked_shape, constant
 from rushlight.graph.views import CONCATENATE, OVERWRITE, SLICE, Region, band, expand
@@ -91,7 +92,7 @@ def _edges(mode: str, *cells: int) -> _Edges:
 
 
 @fused
-def _pad(x: Tensor, edges: _Edges, value: Tensor | None = None) -> Tensor:
+def _pad(x: Tensor, edges: _Edges, value: Passed = None) -> Tensor:
     source, added, removed = taped(x), edges.added, edges.removed
     if edges.mode == "constant":
         result = surround(trim(source, removed), added, constant(0, x.dtype) if value is None else value._read())
@@ -111,4 +112,4 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number
         return _pad(input, edges)
     if mode != "constant":
         raise RuntimeError(f"Padding in {mode!r} mode takes no value, but got {value}.")
-    return _pad(input, edges, wrap(number(float(value), input.dtype)))
+    return _pad(input, edges, number(float(value), input.dtype))

@@ -27,18 +27,23 @@ class _Windows:
         position, size, ones = np.arange(count)[:, None], shape[axis], (1,) * len(shape)
         start, stop = position * size // count, -(-(position + 1) * size // count)
         taps = start + np.arange((stop - start).max())
-        self.axis, self.count, self.taps = axis, count, taps.shape[1]
-        self.cells = from_array(np.minimum(taps, stop - 1).reshape(resized(ones, axis, -1)), int64)
-        self.inside = from_array((taps < stop).reshape(resized(ones, axis, *taps.shape)), bool_)
+        cells, inside = np.minimum(taps, stop - 1), taps < stop
+        # Along the last axis a vector should hold many windows rather than one window's few taps.
+        across = axis == len(shape) - 1 and count > taps.shape[1]
+        if across:
+            cells, inside = cells.T, inside.T
+        self.axis, self.sizes, self.taps = axis, cells.shape, (axis if across else axis + 1,)
+        self.cells = from_array(cells.reshape(resized(ones, axis, -1)), int64)
+        self.inside = from_array(inside.reshape(resized(ones, axis, *self.sizes)), bool_)
         self.widths = from_array((stop - start).reshape(resized(ones, axis, count)), int32)
 
     def cut(self, x: V) -> V:
-        """`x` with (windows, taps) in the place of the axis."""
+        """`x` with windows and taps in the place of the axis."""
         cells = GATHER(x, x.lift(self.cells), attrs=self.axis)
-        return reshape(cells, resized(x.shape, self.axis, self.count, self.taps))
+        return reshape(cells, resized(x.shape, self.axis, *self.sizes))
 
     def without_taps(self, x: V) -> V:
-        return reshape(x, resized(x.shape, self.axis + 1))
+        return reshape(x, resized(x.shape, *self.taps))
 
 
 class Uneven:
@@ -48,7 +53,7 @@ class Uneven:
 
     def mean(self, x: Taped) -> Taped:
         for windows in self.axes:
-            total = SUM(only(x.lift(windows.inside), windows.cut(x)), attrs=(windows.axis + 1,))
+            total = SUM(only(x.lift(windows.inside), windows.cut(x)), attrs=windows.taps)
             x = windows.without_taps(total) / x.lift(cast(windows.widths, x.dtype))
         return x
 
@@ -58,7 +63,7 @@ class Uneven:
         places = cast(POSITION.make((1,) * self.lead + x.shape[self.lead :], int64), int32 if cells < 2**31 else int64)
         best = x.node
         for windows in self.axes:
-            taps, values = (windows.axis + 1,), windows.cut(best)
+            taps, values = windows.taps, windows.cut(best)
             best = MAX(values, attrs=taps)
             hits = values.equals(best) | NOT_EQUAL(values, values)
             places = MIN(WHERE(hits, windows.cut(places), places.literal(cells - 1)), attrs=taps)
