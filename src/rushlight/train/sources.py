@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from rushlight.core.generator import Generator
 from rushlight.core.tensor import Tensor
 from rushlight.data import DataLoader, Dataset, IterableDataset, TensorDataset, default_convert
 from rushlight.data.arguments import draw_seed
+from rushlight.data.datasets import Rows
 from rushlight.data.loader import drawn, skipping
+from rushlight.data.samplers import BatchSampler, RandomSampler, SequentialSampler
 from rushlight.graph.dtypes import float32
 from rushlight.nn import Module
 
 Data = Any  # tensors or arrays, a data set, a loader, or an iterable of batches
 DEFAULT_BATCH_SIZE = 64
+AHEAD = 128  # tickets made together: between two steps, the code that makes one has left the cache
 
 
 def examples_in(batch: Any) -> int:
@@ -52,6 +56,17 @@ def _for_model(value: Any, model: Module | None) -> Any:
     return from_numpy(value if value.dtype in (np.uint8, np.bool_) else value.astype(np.int64, copy=False))
 
 
+def _order_is_settled(loader: DataLoader[Any]) -> bool:
+    """Whether an epoch's order is known as it begins. Another sampler may follow the training as it goes."""
+    batches = loader.batch_sampler
+    return type(batches) is BatchSampler and type(batches.sampler) in (RandomSampler, SequentialSampler)
+
+
+def _located(rows: Rows, batches: Iterator[Any], at_once: int) -> Iterator[Tensor]:
+    while tickets := [rows.locate(indices) for indices in islice(batches, at_once)]:
+        yield from tickets
+
+
 class Source:
     """Yields a ticket for each batch, which `fetch` redeems inside the compiled step.
 
@@ -80,6 +95,7 @@ class Source:
     @contextmanager
     def epoch(self, skip: int = 0) -> Iterator[Iterator[Any]]:
         """The tickets after the first `skip`. Any workers end with the block, even if a traceback outlives it."""
+        tickets: Iterator[Any]
         if self.loader is None or not self.seeks:
             items = skipping(drawn(self.batches, draw_seed()), skip)
             tickets = (_for_model(batch, self.model) for batch in items)
@@ -88,7 +104,7 @@ class Source:
             tickets = (batch for batch in items)
         else:
             items = self.loader.indices(skip)[1]
-            tickets = (self.rows.locate(indices) for indices in items)
+            tickets = _located(self.rows, items, AHEAD if _order_is_settled(self.loader) else 1)
         try:
             yield tickets
         finally:
