@@ -87,6 +87,8 @@ def axis_of(dim: int, rank: int) -> int:
 
 def listed(dims: Any) -> tuple[int, ...]:
     """One integer or a sequence of them, as a tuple."""
+    if type(dims) is int:
+        return (dims,)
     return tuple(map(operator.index, dims)) if is_sequence(dims) else (operator.index(dims),)
 
 
@@ -111,7 +113,7 @@ def _sorted_axes(dims: tuple[int, ...], rank: int) -> tuple[int, ...]:
 
 def reduced_axes(dims: Dims, rank: int) -> tuple[int, ...]:
     """The sorted axes of a reduction. None and an empty sequence mean all."""
-    return _sorted_axes(() if dims is None else (dims,) if type(dims) is int else listed(dims), rank)
+    return _sorted_axes(() if dims is None else listed(dims), rank)
 
 
 def integers(values: Sequence[Any], named: Sequence[int] | None = None) -> tuple[int, ...]:

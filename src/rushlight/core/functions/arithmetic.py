@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from functools import reduce
 
 from rushlight.core.functions.arguments import check_floating, check_same_type, expect_tensor, operation
 from rushlight.core.functions.comparison import where
@@ -31,9 +32,6 @@ _ZERO_DIVISOR = ops.Failure(RuntimeError, "ZeroDivisionError: an integer was div
 
 
 def _factor(alpha: Operand, dtype: DType) -> Passed:
-    """A scale as an operand, or None for 1."""
-    if type(alpha) is int and alpha == 1:
-        return None
     if not dtype.is_floating_point and not isinstance(alpha, Tensor) and number_type(alpha).is_floating_point:
         raise RuntimeError(f"Tensors of {dtype} cannot be scaled by the floating-point number {alpha}.")
     return converted(alpha, dtype)
@@ -168,9 +166,10 @@ def square(input: Tensor) -> Tensor:
 
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
-    dtype = result_type(input, exponent)
     if isinstance(input, Tensor) and not isinstance(exponent, Tensor):
-        return _constant_power(cast(input, dtype), plain_number(exponent))
+        x = input if input.dtype.is_floating_point else cast(input, result_type(input, exponent))
+        return _constant_power(x, plain_number(exponent))
+    dtype = result_type(input, exponent)
     if dtype.is_floating_point:
         return binary(ops.POW, input, exponent)
     if dtype is bool_:
@@ -213,30 +212,39 @@ def _integer_power(x: Passed, exponent: Passed) -> Tensor:
     return where((exponent < 0) & (abs(x) != 1), 0, result)
 
 
+def _scaled_terms(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: tuple[Tensor, ...]) -> list[Tensor]:
+    dtype = result_type(input, expect_tensor(tensor1, "tensor1"), expect_tensor(tensor2, "tensor2"))
+    return [cast(input, dtype), reduce(mul, value, cast(tensor1, dtype)), cast(tensor2, dtype)]
+
+
 @fused
-def _addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Tensor | None, divides: bool) -> Tensor:
-    dtype = result_type(input, tensor1, tensor2)
-    first, second = cast(tensor1, dtype), cast(tensor2, dtype)
-    return cast(input, dtype) + (div if divides else mul)(first if value is None else first * value, second)
+def _addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *value: Passed) -> Tensor:
+    base, first, second = _scaled_terms(input, tensor1, tensor2, value)
+    return base + first * second
 
 
-def _common_type(input: Tensor, tensor1: Tensor, tensor2: Tensor) -> DType:
-    return result_type(input, expect_tensor(tensor1, "tensor1"), expect_tensor(tensor2, "tensor2"))
+@fused
+def _addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *value: Passed) -> Tensor:
+    base, first, second = _scaled_terms(input, tensor1, tensor2, value)
+    if not result_type(tensor1, tensor2).is_floating_point:
+        raise RuntimeError("addcdiv() does not divide integers. Call .float() on one of them first.")
+    return base + first / second
+
+
+def _with_value(value: Operand, *tensors: Tensor) -> tuple[Passed, ...]:
+    return tensors if type(value) is int and value == 1 else (*tensors, _factor(value, result_type(*tensors)))
 
 
 @operation
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """input + value * tensor1 * tensor2."""
-    return _addcmul(input, tensor1, tensor2, _factor(value, _common_type(input, tensor1, tensor2)), False)
+    return _addcmul(*_with_value(value, input, tensor1, tensor2))
 
 
 @operation
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """input + value * tensor1 / tensor2."""
-    dtype = _common_type(input, tensor1, tensor2)
-    if not (tensor1.dtype.is_floating_point or tensor2.dtype.is_floating_point):
-        raise RuntimeError("addcdiv() does not divide integers. Call .float() on one of them first.")
-    return _addcmul(input, tensor1, tensor2, _factor(value, dtype), True)
+    return _addcdiv(*_with_value(value, input, tensor1, tensor2))
 
 
 @fused

@@ -147,7 +147,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 
 @fused
-def _nan_to_num(x: Tensor, nan: Passed | None, posinf: Passed | None, neginf: Passed | None) -> Tensor:
+def _nan_to_num(x: Tensor, nan: Passed = None, posinf: Passed = None, neginf: Passed = None) -> Tensor:
     limits = finfo(x.dtype)
     result = where(isnan(x), 0.0 if nan is None else nan, x)
     result = where(isposinf(x), limits.max if posinf is None else posinf, result)
@@ -161,13 +161,8 @@ def nan_to_num(
     """Replace NaN and the infinities, by default with 0 and the largest finite values."""
     if not input.dtype.is_floating_point:
         return clone(input)
-    dtype = input.dtype
-    return _nan_to_num(
-        input,
-        stored(nan, dtype) if nan else None,
-        None if posinf is None else stored(posinf, dtype),
-        None if neginf is None else stored(neginf, dtype),
-    )
+    given = (nan, posinf, neginf) if nan or posinf is not None or neginf is not None else ()
+    return _nan_to_num(input, *[None if value is None else stored(value, input.dtype) for value in given])
 
 
 @operation

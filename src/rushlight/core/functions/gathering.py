@@ -1,9 +1,10 @@
-"""Reading and writing at positions that are given by a tensor."""
+"""Reading and writing at positions that are given by a tensor.
+
+The fused functions take a `limit`: the size of the indexed axis at run time, so that one kernel serves every size.
+"""
 
 from __future__ import annotations
 
-import operator
-from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -13,20 +14,23 @@ from rushlight.core.data import from_array, number
 from rushlight.core.functions.arguments import axis_of, check_same_type, expect_tensor, operation, resized
 from rushlight.core.functions.comparison import check_mask, where
 from rushlight.core.functions.inplace import spread
-from rushlight.core.functions.promotion import Operand, Passed, cast
-from rushlight.core.functions.shapes import broadcast_tensors, in_shape
+from rushlight.core.functions.promotion import Operand, Passed, cast, stored
+from rushlight.core.functions.shapes import atleast_1d, broadcast_tensors, in_shape
 from rushlight.core.fused import fused
 from rushlight.core.tensor import Tensor, record, wrap
 from rushlight.graph.dtypes import int32, int64
 from rushlight.graph.elementwise import CHECK, Failure
 from rushlight.graph.indexing import GATHER, SCATTER, SCATTER_ADD
-from rushlight.graph.node import Node, Op, Shape, ShapeError, broadcast, checked_shape
+from rushlight.graph.node import Node, Shape, ShapeError, broadcast, checked_shape
 from rushlight.graph.views import OVERWRITE, SLICE, Region, reshape
 
 
 @fused
-def _checked_index(index: Tensor, limit: Passed, axis: int, size: int, from_end: bool) -> Tensor:
-    """`limit` is `size` at run time, so that one kernel serves every size."""
+def _checked(index: Tensor, limit: Passed, axis: int, size: int, from_end: bool) -> Tensor:
+    if index.dtype is not int64 and index.dtype is not int32:
+        raise RuntimeError(f"An index must be a tensor of int64 or int32, not {index.dtype}. Call .long() first.")
+    if not size and 0 not in index._shape:
+        raise IndexError(f"No index is within the bounds of dimension {axis}, which has size 0.")
     given = cast(index, int64)
     inside = ((given + limit if from_end else given) >= 0) & (given < limit)
     failure = Failure(IndexError, f"index {{}} is out of bounds for dimension {axis} with size {size}")
@@ -34,16 +38,16 @@ def _checked_index(index: Tensor, limit: Passed, axis: int, size: int, from_end:
     return where(checked < 0, checked + limit, checked) if from_end else checked
 
 
-def checked_index(index: Tensor, axis: int, size: int, from_end: bool = False) -> Node:
-    """Positions along an axis, as int64. One that is out of range raises by the next read.
+def checked_index(index: Tensor, axis: int, size: int) -> Node:
+    """Positions along an axis, as int64; negative ones count from the end. One out of range raises by the next read."""
+    return _checked(expect_tensor(index, "The index"), number(size, int64), axis, size, True)._read()
 
-    With `from_end`, negative positions count from the end.
-    """
-    if expect_tensor(index, "The index").dtype is not int64 and index.dtype is not int32:
-        raise RuntimeError(f"An index must be a tensor of int64 or int32, not {index.dtype}. Call .long() first.")
-    if not size and 0 not in index._shape:
-        raise IndexError(f"No index is within the bounds of dimension {axis}, which has size 0.")
-    return _checked_index(index, number(size, int64), axis, size, from_end)._read()
+
+def _indexed(input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor, Passed]:
+    """The first arguments of a fused function: the input, the axis, the index and the limit."""
+    shape = input._shape
+    axis = axis_of(dim, len(shape))
+    return input, axis, expect_tensor(index, "The index"), number(shape[axis] if shape else 1, int64)
 
 
 def _corner(shape: Shape) -> Region:
@@ -54,46 +58,38 @@ def _cropped(x: Tensor, shape: Shape) -> Tensor:
     return x if x._shape == shape else record(SLICE, (x,), _corner(shape))
 
 
-@lru_cache(maxsize=1024)
-def _reached(source: Shape, dim: int, index: Shape, name: str) -> tuple[int, Shape]:
-    whole, shape, axis = source or (1,), index or (1,), axis_of(dim, len(source))
-    if len(shape) != len(whole) or any(a > b for a, b in zip(resized(shape, axis), resized(whole, axis))):
+def _reach(input: Tensor, axis: int, index: Tensor, limit: Tensor, name: str) -> tuple[Tensor, Tensor]:
+    """The part of `input` that an index of the same rank can reach, and the checked index."""
+    x, shape = atleast_1d(input), index._shape or (1,)
+    if len(shape) != len(x._shape) or any(a > b for a, b in zip(resized(shape, axis), resized(x._shape, axis))):
         raise ShapeError(
             f"{name}() needs an index with as many dimensions as the input, and no larger except in dimension {axis}, "
-            f"but got shape {index} for an input of shape {source}."
+            f"but got shape {index._shape} for an input of shape {input._shape}."
         )
-    return axis, resized(shape, axis, whole[axis])
+    size = x._shape[axis]
+    return _cropped(x, resized(shape, axis, size)), in_shape(_checked(index, limit, axis, size, False), shape)
 
 
-def _with_axis(x: Tensor) -> Tensor:
-    return x if x._shape else in_shape(x, (1,))
-
-
-def _reach(input: Tensor, dim: int, index: Tensor, name: str) -> tuple[Tensor, int, Node]:
-    """The part of `input` that an index of the same rank can reach, the axis, and the checked index."""
-    axis, part = _reached(input._shape, operator.index(dim), expect_tensor(index, "The index")._shape, name)
-    positions = checked_index(index, axis, part[axis])
-    return _cropped(_with_axis(input), part), axis, reshape(positions, index._shape or (1,))
+@fused
+def _gather(input: Tensor, axis: int, index: Tensor, limit: Tensor) -> Tensor:
+    return in_shape(record(GATHER, _reach(input, axis, index, limit, "gather"), axis), index._shape)
 
 
 @operation
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """result[i][j] = input[index[i][j]][j] for dim 0, and likewise for the others."""
-    part, axis, positions = _reach(input, dim, index, "gather")
-    return in_shape(record(GATHER, (part, positions), axis), index._shape)
+    return _gather(*_indexed(input, dim, index))
 
 
-def _scattered(op: Op, input: Tensor, dim: int, index: Tensor, src: Operand) -> Tensor:
-    part, axis, positions = _reach(input, dim, index, op.name)
-    if isinstance(src, Tensor):
-        check_same_type(input, src, op.name)
-        values = _with_axis(src)
-        if len(values._shape) != len(positions.shape) or any(map(operator.gt, positions.shape, values._shape)):
-            raise ShapeError(f"{op.name}() got an index of shape {index._shape}, too large for values of {src._shape}.")
-        values = _cropped(values, positions.shape)
-    else:
-        values = spread(src, input, positions.shape)
-    result, whole = record(op, (part, positions, values), axis), _with_axis(input)
+@fused
+def _scatter(input: Tensor, axis: int, index: Tensor, limit: Tensor, src: Tensor, adds: bool) -> Tensor:
+    op = SCATTER_ADD if adds else SCATTER
+    part, positions = _reach(input, axis, index, limit, op.name)
+    check_same_type(input, src, op.name)
+    values, shape = atleast_1d(src), positions._shape
+    if len(values._shape) != len(shape) or any(a > b for a, b in zip(shape, values._shape)):
+        raise ShapeError(f"{op.name}() got an index of shape {index._shape}, too large for values of {src._shape}.")
+    result, whole = record(op, (part, positions, _cropped(values, shape)), axis), atleast_1d(input)
     if result._shape != whole._shape:
         result = record(OVERWRITE, (whole, result), _corner(result._shape))
     return in_shape(result, input._shape)
@@ -107,63 +103,64 @@ def scatter(
     source = value if src is None else src
     if source is None or (src is not None and value is not None):
         raise TypeError("scatter() takes either src or value.")
-    return _scattered(SCATTER, input, dim, index, source)
+    indexed = _indexed(input, dim, index)
+    return _scatter(*indexed, source if isinstance(source, Tensor) else spread(source, input, index._shape), False)
 
 
 @operation
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    return _scattered(SCATTER_ADD, input, dim, index, expect_tensor(src, "src"))
+    return _scatter(*_indexed(input, dim, index), expect_tensor(src, "src"), True)
 
 
-@lru_cache(maxsize=1024)
-def _across(source: Shape, dim: int, index: Shape, name: str) -> tuple[int, Shape, Shape]:
-    """For a vector of positions that hold across all other dimensions: the axis, their shape, and what they pick."""
-    whole, axis = source or (1,), axis_of(dim, len(source))
-    if len(index) > 1:
-        raise IndexError(f"{name}() needs a vector as its index, not shape {index}.")
-    return axis, resized((1,) * len(whole), axis, prod(index)), checked_shape(resized(whole, axis, prod(index)))
+def _along(input: Tensor, axis: int, index: Tensor, limit: Tensor, name: str) -> tuple[Tensor, Tensor]:
+    """Like `_reach`, for a vector of positions that hold across all other dimensions."""
+    x = atleast_1d(input)
+    if len(index._shape) > 1:
+        raise IndexError(f"{name}() needs a vector as its index, not shape {index._shape}.")
+    checked_shape(resized(x._shape, axis, index.numel()))
+    positions = _checked(index, limit, axis, x._shape[axis], name == "index_fill")
+    return x, in_shape(positions, resized((1,) * len(x._shape), axis, index.numel()))
 
 
-def _along(input: Tensor, dim: int, index: Tensor, name: str) -> tuple[Tensor, int, Node, Shape]:
-    """Like `_reach`, for such a vector, with the shape of what it picks."""
-    axis, thin, picked = _across(input._shape, operator.index(dim), expect_tensor(index, "The index")._shape, name)
-    x = _with_axis(input)
-    return x, axis, reshape(checked_index(index, axis, x._shape[axis]), thin), picked
+@fused
+def _index_select(input: Tensor, axis: int, index: Tensor, limit: Tensor) -> Tensor:
+    result = record(GATHER, _along(input, axis, index, limit, "index_select"), axis)
+    return result if input._shape else result.reshape(())
 
 
 @operation
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    x, axis, positions, _ = _along(input, dim, index, "index_select")
-    result = record(GATHER, (x, positions), axis)
-    return result if input._shape else result.reshape(())
+    return _index_select(*_indexed(input, dim, index))
 
 
-def _put_along(op: Op, name: str, input: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
-    x, axis, positions, shape = _along(input, dim, index, name)
+@fused
+def _index_put(input: Tensor, axis: int, index: Tensor, limit: Tensor, source: Passed, name: str) -> Tensor:
+    x, positions = _along(input, axis, index, limit, name)
+    shape = resized(x._shape, axis, index.numel())
     if name != "index_fill":
-        source = expect_tensor(source, "The source")
         check_same_type(input, source, name)
         if (source._shape or (1,)) != shape:
             raise ShapeError(f"{name}() needs a source of shape {shape}, not {source._shape}.")
+    op = SCATTER_ADD if name == "index_add" else SCATTER
     return in_shape(record(op, (x, positions, spread(source, x, shape)), axis), input._shape)
 
 
 @operation
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Operand = 1) -> Tensor:
+    expect_tensor(source, "The source")
     if isinstance(alpha, Tensor) or alpha != 1:
-        source = source * spread(alpha, expect_tensor(source, "The source"), ())
-    return _put_along(SCATTER_ADD, "index_add", input, dim, index, source)
+        source = source * spread(alpha, source, ())
+    return _index_put(*_indexed(input, dim, index), source, "index_add")
 
 
 @operation
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return _put_along(SCATTER, "index_copy", input, dim, index, source)
+    return _index_put(*_indexed(input, dim, index), expect_tensor(source, "The source"), "index_copy")
 
 
 @operation
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
-    wrapped = index.where(index >= 0, index + _with_axis(input).size(dim))
-    return _put_along(SCATTER, "index_fill", input, dim, wrapped, value)
+    return _index_put(*_indexed(input, dim, index), stored(value, input.dtype), "index_fill")
 
 
 def _taken(input: Tensor, positions: Node) -> Tensor:
@@ -174,7 +171,7 @@ def _taken(input: Tensor, positions: Node) -> Tensor:
 @operation
 def take(input: Tensor, index: Tensor) -> Tensor:
     """Elements of the flattened input, in the shape of the index."""
-    return _taken(input, checked_index(index, 0, prod(input._shape), from_end=True))
+    return _taken(input, checked_index(index, 0, prod(input._shape)))
 
 
 @operation
@@ -187,7 +184,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     axis, size = axis_of(dim, len(input._shape)), input.size(dim)
     common = broadcast(resized(input._shape, axis, 1), resized(indices._shape, axis, 1))
     checked_shape(resized(common, axis, indices._shape[axis]))
-    positions = checked_index(indices, axis, size, from_end=True)
+    positions = checked_index(indices, axis, size)
     return record(GATHER, (input.expand(resized(common, axis, size)), positions), axis)
 
 

@@ -57,7 +57,7 @@ def _positions(shape: Shape, picks: Picks) -> dict[int, Node]:
             found = coordinates(item._array() if isinstance(item, Tensor) else item)
             positions.update({each: from_array(array, int64) for each, array in enumerate(found, axis)})
         elif isinstance(item, Tensor):
-            positions[axis] = checked_index(item, axis, shape[axis], from_end=True)
+            positions[axis] = checked_index(item, axis, shape[axis])
         else:
             for extreme in (item.min(), item.max()) if item.size else ():
                 position_in(int(extreme), shape[axis], axis)

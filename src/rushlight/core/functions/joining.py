@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from ctypes import memmove
 from functools import lru_cache, reduce
 from itertools import accumulate
 from math import prod
@@ -19,6 +20,7 @@ from rushlight.core.functions.promotion import cast
 from rushlight.core.functions.shapes import in_shape, widened
 from rushlight.core.functions.unbinding import Stacking, layers_of, moved
 from rushlight.core.tensor import Tensor, operands, record, wrap
+from rushlight.graph.affine import dense
 from rushlight.graph.dtypes import int64, promote
 from rushlight.graph.indexing import GATHER
 from rushlight.graph.node import DATA, Node, Shape, ShapeError, applied, checked_shape
@@ -44,12 +46,26 @@ def _are_many(pieces: Sequence[Tensor]) -> bool:
     return len(pieces) >= MANY and context.trace is None
 
 
+@lru_cache(maxsize=1024)
+def _row_major_bytes(layout: tuple[Any, ...]) -> Any:
+    """None for any other layout."""
+    shape, dtype, strides = layout[:3]
+    return prod(shape) * dtype.itemsize if strides == dense(shape) else None
+
+
 def _copied(join: Callable[..., Any], nodes: list[Node], axis: int, shape: Shape) -> Node | None:
-    """The nodes, joined at once by a NumPy function. None if any is still pending."""
+    """The nodes, joined at once as a NumPy function does. None if any is still pending."""
     if {node.op for node in nodes} != {DATA}:
         return None
     whole = unwritten(shape, nodes[0].dtype)
-    join([to_array(node) for node in nodes], axis, out=to_array(whole, writable=True))
+    sizes = list(map(_row_major_bytes, [node.attrs for node in nodes]))
+    if prod(shape[:axis]) > 1 or None in sizes:
+        join([to_array(node) for node in nodes], axis, out=to_array(whole, writable=True))
+        return whole
+    address = whole.data.address
+    for node, size in zip(nodes, sizes):  # making an array of a piece takes longer than copying a small one
+        memmove(address, node.data.address, size)
+        address += size
     return whole
 
 

@@ -57,7 +57,8 @@ def plain_number(value: object) -> Number:
 
 
 def number_type(value: object) -> DType:
-    value = plain_number(value)
+    if type(value) is not float and type(value) is not int:
+        value = plain_number(value)
     return _Defaults.floating if isinstance(value, float) else bool_ if isinstance(value, bool) else int64
 
 
@@ -109,9 +110,10 @@ def converted(operand: Operand, dtype: DType) -> Tensor | Node:
 
 def stored(value: Operand, dtype: DType) -> Tensor | Node:
     """Like `converted`, for a value that is to become an element: a number must fit."""
-    if isinstance(value, Tensor):
-        return cast(value, dtype)
-    value = plain_number(value)
+    if type(value) is not float and type(value) is not int:
+        if isinstance(value, Tensor):
+            return cast(value, dtype)
+        value = plain_number(value)
     if dtype.kind == INTEGER:
         lowest, highest = _RANGES[dtype]
         if not lowest <= value <= highest:

@@ -74,11 +74,14 @@ def repeat_interleave(input: Tensor, repeats: int | Tensor | None = None, dim: i
         wide = checked_shape(resized(shape, axis, size, count))
         return _repeated(input, resized(shape, axis, size, 1), wide, resized(shape, axis, size * count))
     counts = repeats._array()
-    if counts.dtype.kind != "i" or counts.shape not in ((), (1,), (size,)) or counts.min(initial=0) < 0:
+    try:
+        origins = np.arange(size).repeat(counts) if counts.dtype.kind == "i" else None
+    except ValueError:  # NumPy's, for a negative count or the wrong number of them
+        origins = None
+    if origins is None:
         raise RuntimeError(f"repeat_interleave() needs one count or {size}, whole and not negative, but got {counts}.")
-    origins = np.arange(size).repeat(counts)
     checked_shape(resized(shape, axis, len(origins)))
-    positions = from_array(origins.reshape(resized((1,) * len(shape), axis, len(origins))), int64)
+    positions = from_array(origins.reshape((1,) * axis + origins.shape + (1,) * (len(shape) - axis - 1)), int64)
     return record(GATHER, (in_shape(input, shape), positions), axis)
 
 
@@ -156,23 +159,26 @@ def diff(
     return _diff(input, operator.index(n), operator.index(dim))
 
 
+@lru_cache(maxsize=256)
+def _grid(vectors: tuple[Shape, ...], swaps: bool) -> tuple[list[Shape], Shape]:
+    """Each vector's shape along its own axis, and the grid's."""
+    rank = len(vectors)
+    axes = swapped(rank, 0, 1) if swaps and rank > 1 else range(rank)
+    shape = checked_shape(tuple([prod(vectors[axis]) for axis in axes]))
+    return [resized((1,) * rank, axis, shape[axis]) for axis in axes], shape
+
+
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     """Coordinate grids, one for each vector. "xy" swaps the first two dimensions of the default, "ij"."""
     vectors = tensors[0] if len(tensors) == 1 and is_sequence(tensors[0]) else tensors
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f"indexing must be 'ij' or 'xy', not {indexing!r}.")
-    dtypes = {expect_tensor(vector).dtype for vector in vectors}
-    if len(dtypes) != 1 or max([len(vector._shape) for vector in vectors]) > 1:
+    shapes = tuple([expect_tensor(vector)._shape for vector in vectors])
+    if len({vector.dtype for vector in vectors}) != 1 or max(map(len, shapes)) > 1:
         raise RuntimeError("meshgrid() needs vectors or scalars, all of one dtype.")
-    rank = len(vectors)
-    axes = swapped(rank, 0, 1) if indexing == "xy" and rank > 1 else range(rank)
-    shape = checked_shape(tuple([prod(vectors[axis]._shape) for axis in axes]))
-    return tuple(
-        [
-            vector._viewed(RESHAPE, resized((1,) * rank, axis, shape[axis]))._viewed(EXPAND, shape)
-            for axis, vector in zip(axes, vectors)
-        ]
-    )
+    thin, shape = _grid(shapes, indexing == "xy")
+    grids = [vector._viewed(RESHAPE, own, own)._viewed(EXPAND, shape, shape) for vector, own in zip(vectors, thin)]
+    return tuple(grids)
 
 
 @fused

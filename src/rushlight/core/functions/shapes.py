@@ -254,7 +254,7 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
 
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
-    shape = reduce(broadcast, [expect_tensor(tensor)._shape for tensor in tensors], ())
+    shape: Shape = reduce(broadcast, [expect_tensor(tensor)._shape for tensor in tensors], ())
     return tuple([tensor._viewed(EXPAND, shape) for tensor in tensors])
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from rushlight.backends.cpu.memory import check_fits
 from rushlight.core.context import context
-from rushlight.core.functions.arguments import integers, is_sequence, operation, resized
+from rushlight.core.functions.arguments import integers, is_sequence, listed, operation, resized
 from rushlight.core.functions.shapes import existing_axis
 from rushlight.core.functions.unbinding import Unbinding
 from rushlight.core.tape import Port
@@ -69,13 +69,12 @@ def _steps(total: int, step: int) -> list[int]:
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Pieces of one size, of which the last may be smaller, or of the sizes listed."""
     axis = existing_axis(tensor._shape, dim)
-    total = tensor._shape[axis]
+    total, lengths = tensor._shape[axis], listed(split_size_or_sections)
     if is_sequence(split_size_or_sections):
-        lengths = integers(split_size_or_sections)
         if sum(lengths) != total:
             raise ShapeError(f"The sizes {lengths} do not add up to {total}, the size of dimension {dim}.")
         return _pieces(tensor, axis, lengths)
-    step = operator.index(split_size_or_sections)
+    (step,) = lengths
     if step < 0 or (total and not step):
         raise RuntimeError(f"split() needs a positive size, not {step}.")
     return _pieces(tensor, axis, _steps(total, step) if total else [0])
@@ -95,11 +94,11 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Exactly so many pieces of nearly equal size, or the pieces between the positions listed."""
     axis = existing_axis(input._shape, dim)
-    total = input._shape[axis]
+    total, given = input._shape[axis], listed(indices_or_sections)
     if is_sequence(indices_or_sections):
-        spans = [range(total)[start:stop] for start, stop in pairwise([0, *indices_or_sections, total])]
+        spans = [range(total)[start:stop] for start, stop in pairwise([0, *given, total])]
         return tuple(input._views(SLICE, [_narrowed(input._shape, axis, span.start, len(span)) for span in spans]))
-    if (count := operator.index(indices_or_sections)) <= 0:
+    if (count := given[0]) <= 0:
         raise RuntimeError(f"tensor_split() needs a positive number of sections, not {count}.")
     check_fits(count * 256)  # even an empty piece is an object of its own
     least, longer = divmod(total, count)
