@@ -354,4 +354,4 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 @fused
 def frac(input: Tensor) -> Tensor:
     check_floating(input, "frac")
-    return input - trunc(input)
+    return input - trunc(input.detach())

@@ -32,11 +32,16 @@ _BY_LAYOUT = {(dtype.numpy.kind, dtype.itemsize): dtype for dtype in BY_NAME.val
 _SAMPLES: dict[type, Number] = {bool: False, int: 0, float: 0.0}
 
 
-def _finished(node: Node, device: DeviceLike, requires_grad: bool) -> Tensor:
+def _made(node: Node, device: DeviceLike, requires_grad: bool) -> Tensor:
     if device is not None:
         check_device(device)
-    check_fits(math.prod(node.shape) * node.dtype.itemsize)
     return wrap(node).requires_grad_() if requires_grad else wrap(node)
+
+
+def _finished(node: Node, device: DeviceLike, requires_grad: bool) -> Tensor:
+    """For a pending node. Its memory is taken later, but a size that can never fit should raise on this line."""
+    check_fits(math.prod(node.shape) * node.dtype.itemsize)
+    return _made(node, device, requires_grad)
 
 
 def _array_type(array: np.ndarray | np.generic) -> DType:
@@ -72,27 +77,27 @@ def _numbers(data: Any, types: set[DType], depth: int = 0) -> Any:
 def _imported(data: Any, dtype: DType | None) -> Node:
     if isinstance(data, np.ndarray):
         dtype = checked_dtype(dtype, None if dtype and data.dtype.kind == "u" else _array_type(data))
-        array = data
-    else:
-        types: set[DType] = set()
-        numbers = _numbers(data, types)
-        dtype = checked_dtype(dtype, reduce(promote, types) if types else None)
-        try:
-            array = np.array(numbers, dtype.numpy)
-        except OverflowError as error:
-            raise RuntimeError(f"A value cannot be converted to {dtype} without overflow: {error}") from None
-        except ValueError as error:
-            raise ValueError(f"Cannot make a tensor of {dtype} from these sequences: {error}") from None
-    return from_array(array, dtype)
+        if data.dtype == dtype.numpy:  # errstate takes longer than a small copy
+            return from_array(data, dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return from_array(data, dtype)
+    types: set[DType] = set()
+    numbers = _numbers(data, types)
+    dtype = checked_dtype(dtype, reduce(promote, types) if types else None)
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return from_array(np.array(numbers, dtype.numpy), dtype)
+    except OverflowError as error:
+        raise RuntimeError(f"A value cannot be converted to {dtype} without overflow: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"Cannot make a tensor of {dtype} from these sequences: {error}") from None
 
 
 def tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """A copy of a number, nested sequences of numbers, an array or a tensor."""
     if isinstance(data, Tensor):
         return _finished(elementwise.cast(data._read(), checked_dtype(dtype, data.dtype)), device, requires_grad)
-    check_device(device)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return wrap(_imported(data, dtype)).requires_grad_(requires_grad)
+    return _made(_imported(data, dtype), device, requires_grad)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:

@@ -19,10 +19,10 @@ from rushlight.core.functions.conversion import clone
 from rushlight.core.functions.creation import tensor
 from rushlight.core.functions.gathering import checked_index, coordinates
 from rushlight.core.functions.inplace import spread
-from rushlight.core.functions.keys import Picks, is_mask, split_key
+from rushlight.core.functions.keys import Picks, is_mask, span_of, split_key
 from rushlight.core.functions.promotion import Operand
 from rushlight.core.functions.shapes import in_shape
-from rushlight.core.functions.splitting import position_in, selected
+from rushlight.core.functions.splitting import cut, position_in
 from rushlight.core.tensor import Tensor, record
 from rushlight.graph.dtypes import int64
 from rushlight.graph.elementwise import WHERE
@@ -100,8 +100,11 @@ def _picking(source: Shape, picks: Picks) -> tuple[_Picking, Node]:
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
-    if type(key) is int and input._shape:  # a data set's rows are too many for the cache of keys
-        return selected(input, 0, key)
+    shape = input._shape
+    if type(key) is int and shape:  # a data set's rows and windows are too many for the cache of keys
+        return cut(input, 0, (position_in(key, shape[0], 0), 1, None))
+    if type(key) is slice and shape:
+        return cut(input, 0, span_of(key, shape[0]))
     view, picks = split_key(input, key)
     if not picks:
         return view

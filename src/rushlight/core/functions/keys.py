@@ -57,10 +57,11 @@ def _normalised(item: Any) -> int | Tensor | np.ndarray:
     raise error(f"An index is an integer, slice, None, ..., or integer or bool tensor, not {type(item).__name__}.")
 
 
-def _span(start: int | None, stop: int | None, step: int | None, size: int) -> tuple[int, int, int]:
-    if step is not None and step <= 0:
-        raise ValueError(f"A slice's step must be greater than zero, not {step}. To reverse, use flip().")
-    span = range(size)[start:stop:step]
+def span_of(item: slice, size: int) -> tuple[int, int, int]:
+    """A slice as (start, step, count)."""
+    if item.step is not None and index(item.step) <= 0:
+        raise ValueError(f"A slice's step must be greater than zero, not {item.step}. To reverse, use flip().")
+    span = range(size)[item]
     count = len(span)
     return span.start if count else 0, span.step if count > 1 else 1, count
 
@@ -85,7 +86,7 @@ def _moves(source: Shape, entries: tuple[Any, ...]) -> tuple[Viewings, list[int]
         if type(entry) is int:
             region.append((position_in(entry, source[axis], axis), 1, None))
         elif type(entry) is tuple:
-            region.append(span := _span(entry[0], entry[1], entry[2], source[axis]))
+            region.append(span := span_of(slice(*entry), source[axis]))
             shape.append(span[2])
         elif entry is None:
             shape.append(1)

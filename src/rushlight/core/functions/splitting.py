@@ -25,15 +25,23 @@ def position_in(index: int, size: int, axis: int) -> int:
     return index % size
 
 
-def selected(input: Tensor, axis: int, index: int) -> Tensor:
-    shape = input._shape
-    region = band(shape, axis, position_in(index, shape[axis], axis), None)
-    return input._viewed(SLICE, region, shape[:axis] + shape[axis + 1 :])
+@lru_cache(maxsize=1024)
+def _around(shape: Shape, axis: int) -> tuple[Region, Region, Shape, Shape]:
+    whole = band(shape, axis, 0, None)
+    return whole[:axis], whole[axis + 1 :], shape[:axis], shape[axis + 1 :]
+
+
+def cut(input: Tensor, axis: int, span: tuple[int, int, int | None]) -> Tensor:
+    """The view of one axis's part of a Region. Nothing is cached by its start: a data set has too many."""
+    before, after, outer, inner = _around(input._shape, axis)
+    shape = outer + inner if span[2] is None else (*outer, span[2], *inner)
+    return input._viewed(SLICE, (*before, span, *after), shape)
 
 
 @operation
 def select(input: Tensor, dim: int, index: int) -> Tensor:
-    return selected(input, existing_axis(input._shape, dim), operator.index(index))
+    axis = existing_axis(input._shape, dim)
+    return cut(input, axis, (position_in(operator.index(index), input._shape[axis], axis), 1, None))
 
 
 @lru_cache(maxsize=4096)
