@@ -18,13 +18,15 @@ from rushlight.compiler.terms import (
     MIN,
     NATIVE,
     POSITIONS,
+    PRODUCT,
     SET,
     SUM,
     VIEW,
+    Mode,
     Piece,
     Term,
 )
-from rushlight.graph import affine, elementwise, extremes, indexing, moments, node, views
+from rushlight.graph import affine, elementwise, extremes, indexing, moments, node, running, views
 from rushlight.graph.affine import dense, identity
 from rushlight.graph.dtypes import float64
 from rushlight.graph.elementwise import Elementwise
@@ -83,9 +85,11 @@ def _position(builder: Builder, args: Sequence[Term], attrs: Any) -> Term:
     return builder.positions(attrs[0])
 
 
-def _sum(builder: Builder, args: Sequence[Term], axes: Any) -> Term:
+def _total(mode: Mode, builder: Builder, args: Sequence[Term], axes: Any) -> Term:
     (x,) = args
-    return builder.reduce(SUM, x, axes) if x.size else builder.constant(0, x.dtype, views.reduced(x.shape, axes))
+    if x.size:
+        return builder.reduce(mode, x, axes)
+    return builder.constant(mode is PRODUCT, x.dtype, views.reduced(x.shape, axes))
 
 
 def _mean(builder: Builder, x: Term, axes: tuple[int, ...]) -> Term:
@@ -231,7 +235,8 @@ def _extreme(mode: Any) -> Rule:
 RULES: dict[Op, Rule] = {
     node.CONSTANT: _constant,
     node.POSITION: _position,
-    views.SUM: _sum,
+    views.SUM: partial(_total, SUM),
+    running.PRODUCT: partial(_total, PRODUCT),
     moments.VARIANCE: _variance,
     extremes.MAX: _extreme(MAX),
     extremes.MIN: _extreme(MIN),

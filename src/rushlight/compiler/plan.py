@@ -75,7 +75,11 @@ def _order_overwrites(kernels: list[Kernel], in_place: dict[Term, Term]) -> list
     for output, old in list(in_place.items()):
         writer, *others = writers[output]
         reads = readers.get(old.attrs, [])
-        before = [checked, *[kernel for kernel, _ in reads if kernel is not writer]]
+        # A piece may read the very elements that it writes.
+        elsewhere = [
+            kernel for kernel, access in reads if [kernel] != others or not _writes_back(kernel, access, output)
+        ]
+        before = [checked, *[kernel for kernel in elsewhere if kernel is not writer]]
         if others:  # pieces written over a copy of the old value, which is in its place already
             possible, writing = _is_copy_of(writer, old, output) and set(others).isdisjoint(before), others
         else:
@@ -90,6 +94,11 @@ def _order_overwrites(kernels: list[Kernel], in_place: dict[Term, Term]) -> list
         if others:
             writer.writes, writer.reads = [], {}
     return apart
+
+
+def _writes_back(kernel: Kernel, read: Access, new: Term) -> bool:
+    own = [write for write in kernel.writes if write.buffer is new]
+    return own == [Access(new, read.indexing)] and read.free_axis is None and read.buffer.shape == new.shape
 
 
 def _is_copy_of(kernel: Kernel, old: Term, new: Term) -> bool:

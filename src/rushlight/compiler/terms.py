@@ -36,7 +36,8 @@ class Mode(Enum):
 
     SET = auto()
     ADD = auto()  # to what is there; several points of the space may share an element
-    SUM = auto()  # these three reduce the axes that the index leaves out
+    SUM = auto()  # these four reduce the axes that the index leaves out
+    PRODUCT = auto()
     MAX = auto()
     MIN = auto()
 
@@ -44,7 +45,7 @@ class Mode(Enum):
         return self._value_
 
 
-SET, ADD, SUM, MAX, MIN = Mode
+SET, ADD, SUM, PRODUCT, MAX, MIN = Mode
 
 
 class Piece(NamedTuple):

@@ -70,6 +70,10 @@ class Compiled:
                         if replay.serves(tensors):
                             return replay.run(tensors)
                         return self._function(*args, **kwargs)
+            # What keeps missing is traced ever more rarely. Its first calls may only have set something up.
+            if entry.misses > 0 and entry.misses & (entry.misses - 1):
+                entry.misses += 1
+                return self._function(*args, **kwargs)
         return self._miss(key, tensors, args, kwargs)
 
     def _miss(self, key: Any, tensors: list[Tensor], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -93,9 +97,8 @@ class Compiled:
             result = plain()
             entry.keeps_arguments = all(tensor._storage.node is node for tensor, node in zip(tensors, nodes))
             return result
-        # What keeps missing is traced ever more rarely. Its first calls may only have set something up.
-        if entry.misses & (entry.misses - 1):
-            entry.misses += 1
+        if entry.misses < 0:
+            entry.misses = 0
             return plain()
         self.traces += 1
         call = TracedCall(self._function, (args, kwargs), trees.flatten((args, kwargs), []), tensors)

@@ -37,13 +37,11 @@ def computed(node: Node) -> Node:
         if (value := context.trace.value_of(node)) is not None:
             return value
         forbid_tracing("Reading a tensor's value")
+    if node.op.is_view:  # of what a tensor holds, most likely, and then it needs no copy
+        settle()
+        node = resolved(node)
     if node.op is not DATA or context.pending or context.checks:
-        source = node
-        while source.op.is_view:
-            source = source.args[0]
-        settle(source)
-        if node.op is not DATA and (node := resolved(node)).op is not DATA:
-            settle(node)
+        settle(node)
     return node
 
 

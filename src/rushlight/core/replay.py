@@ -74,17 +74,20 @@ class Delivery(NamedTuple):
     """How a plan's results become the function's."""
 
     structure: trees.Structure
-    order: list[int]  # for each tensor in the structure, its place among the plan's results followed by the views
+    order: list[int]  # for each tensor in the structure, its place among the plan's results, views and arguments
     views: list[tuple[int, Moves]]  # of which result
+    arguments: list[int]  # those that it returns
 
-    def __call__(self, results: list[Tensor]) -> Any:
-        if self.structure[0] is Tensor and not self.views:
-            return results[0]
+    def of(self, results: list[Tensor], tensors: Sequence[Tensor]) -> Any:
         for place, moves in self.views:
             view = results[place].detach()
             for move in moves:
                 view = view._viewed(*move)
             results.append(view.detach())
+        for position in self.arguments:
+            results.append(tensors[position])
+        if self.structure[0] is Tensor:
+            return results[self.order[0]]
         return trees.unflatten(self.structure, map(results.__getitem__, self.order))
 
 
@@ -107,7 +110,7 @@ class Replay:
         steps: list[Step] | None,
         delivery: Delivery,
     ) -> None:
-        self.deliver = delivery
+        self.delivery = delivery
         self.guards = [each for each in trace.guards if not isinstance(each[0], Announced)]
         self.all_guards = trace.guards
         self.announcement: object = None  # the latest at which all the guards were seen to hold
@@ -202,7 +205,7 @@ class Replay:
             node = source(tensors)._read()
             others.append(node if node.op is DATA else computed(node))
         if self.is_pure:
-            return self._evaluate(others)
+            return self.delivery.of(self._evaluate(others), tensors)
         self._compute_storages()
         for storage in self.succeeded:  # the plan overwrites these
             storage.make_private()
@@ -215,14 +218,14 @@ class Replay:
             tensor._grad = tensor._grad if id(tensor) in self.read_grads else None
         results: list[Tensor] = []
         plan.run(inputs + self.constants, self._commit, (targets, results))
-        return self.deliver(results)
+        return self.delivery.of(results, tensors)
 
     def _compute_storages(self) -> None:
         for storage in self.storages:
             if storage.node.op is not DATA:
                 storage.node = computed(storage.node)
 
-    def _evaluate(self, others: list[Node]) -> Any:
+    def _evaluate(self, others: list[Node]) -> list[Tensor]:
         """Run a trace that changes nothing. Its latency counts, so the weights are only compared with the last ones."""
         layouts: list[Any] = [cpu.state.mode]
         ready, given = self.ready, []
@@ -243,7 +246,7 @@ class Replay:
         results = []
         for at in range(self.counts[0]):
             results.append(wrap(in_memory(plan_layouts[at], buffers[at]), None if edges is None else edges[at]))
-        return self.deliver(results)
+        return results
 
     def _plan(self, layouts: tuple[Any, ...], private: tuple[bool, ...] = ()) -> Executable:
         """`private` says of each rewritten source whether it may be overwritten."""

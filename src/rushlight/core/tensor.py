@@ -395,5 +395,11 @@ def taped(tensor: Tensor) -> Taped:
     return Taped(tensor._read(), tensor._tape() if context.grad_enabled else None)
 
 
+def value_of(tensor: Tensor) -> Any:
+    """The same, or a bare node where there is nothing to record."""
+    edge = tensor._tape() if tensor._edge is not None or tensor._view is not None or context.trace is not None else None
+    return Taped(tensor._read(), edge) if edge is not None and context.grad_enabled else tensor._read()
+
+
 def from_value(value: Node | Taped) -> Tensor:
     return wrap(value) if isinstance(value, Node) else wrap(value.node, value.edge)

@@ -67,7 +67,7 @@ class TracedCall:
         self.originals = {each.storage: tensors[each.position] for each in stand_ins}
         self.aliases = [each for each in results if each._storage in self.originals]
         shared = any(each._storage not in trace.created for each in results)
-        if self.changed or self.aliases or shared:
+        if self.changed or len(self.aliases) > len(self.passed_back) or shared:
             trace.reusable = False
         self.steps: list[Step] | None = None  # the tape, where a backward pass may yet come through it
         if any(_is_differentiable(edge, self.start) for _, edge, _ in self.values):
@@ -75,7 +75,7 @@ class TracedCall:
                 self.steps = own_steps([edge for _, edge, _ in self.values], self.start)
             trace.reusable &= self.steps is not None and not self.wholes
         if trace.reusable:
-            self.originals = {}
+            self.originals, self.aliases = {}, []
 
     def _stand_in(self, position: int) -> _StandIn:
         tensor = wrap(placeholder(self.tensors[position]))
@@ -134,10 +134,11 @@ class TracedCall:
         # A tensor that outlives the call was put somewhere by Python code.
         if not self.trace.reusable or self.trace.created or not _is_plain(self.structure):
             return None
-        own = [place for place in range(len(self.values)) if place not in self.views]
+        own = [place for place in range(len(self.values)) if place not in self.views and place not in self.passed_back]
         results = [Taped(node, None) for node in self.wholes] + [Taped(*self.values[place][:2]) for place in own]
-        positions = {place: at for at, place in enumerate([*own, *self.views], len(self.wholes))}
-        delivery = Delivery(self.structure, [positions[place] for place in self.order], list(self.views.values()))
+        positions = {place: at for at, place in enumerate([*own, *self.views, *self.passed_back], len(self.wholes))}
+        order = [positions[place] for place in self.order]
+        delivery = Delivery(self.structure, order, list(self.views.values()), list(self.passed_back.values()))
         return Replay(self.trace, self.recording, results, self.steps, delivery)
 
     def make_real(self) -> Any:

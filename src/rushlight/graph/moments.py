@@ -10,7 +10,7 @@ from rushlight.graph.views import SUM, Reduction
 
 def count(x: V, axes: tuple[int, ...]) -> V:
     """How many elements a reduction over `axes` combines."""
-    return x.literal(prod(x.shape[axis] for axis in axes))
+    return x.literal(prod(map(x.shape.__getitem__, axes)))
 
 
 def mean(x: V, axes: tuple[int, ...]) -> V:

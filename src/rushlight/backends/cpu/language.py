@@ -141,6 +141,9 @@ class Value(Lanes):
         text = f"shufflevector {self}, {self if other is None else other}, <{len(picks)} x i32> <{mask}>"
         return self.k.value(text, self.dtype, len(picks))
 
+    def flipped(self) -> Value:
+        return self.shuffle(range(self.lanes - 1, -1, -1))
+
     def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Combine the lanes into a scalar, halving the vector each time."""
         value = self
@@ -378,6 +381,14 @@ class Function:
             yield index
             counter.value = following = index + step
             keep_going(following < stop)
+
+    def vectors(self, count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+        """For a `for` block: where each vector of `count` elements starts, and the mask of one that is not whole."""
+        whole = count & -lanes
+        with self.when(whole > 0), self.loop(whole, step=lanes) as index:
+            yield index, None
+        with self.when(whole < count):
+            yield whole, self.first_lanes(lanes, count - whole)
 
 
 # Some processors ask for half-width vectors by default. Kernels choose their width themselves.

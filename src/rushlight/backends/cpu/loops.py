@@ -14,7 +14,7 @@ from rushlight.backends.cpu.axes import Axis, Pattern, collapse, pattern_of, tak
 from rushlight.backends.cpu.language import Kernel, Pointer, Value, Variable
 from rushlight.compiler.kernels import FETCH, LITERAL, LOAD
 from rushlight.compiler.request import Machine
-from rushlight.compiler.terms import ADD, MAX, MIN, SET, SUM, Mode
+from rushlight.compiler.terms import ADD, MAX, MIN, PRODUCT, SET, SUM, Mode
 from rushlight.graph import elementwise, formulas
 from rushlight.graph.affine import Strides
 from rushlight.graph.dtypes import DType, bool_, float32, float64, int32, int64
@@ -88,6 +88,8 @@ def bind(body: Body, space: Shape, strides: tuple[Strides, ...], machine: Machin
     vector = min(reversed(axes), key=cost)
     if cost(vector) >= len(walks) * SCALAR_MOVE_COST + arithmetic:
         vector, lanes = axes[-1], 1
+    elif len(axes) == 1 and all(each.dtype.itemsize == 1 for each in body.instructions) and {*vector.strides} <= {0, 1}:
+        lanes = machine.vector_bytes
     axes.append(axes.pop(axes.index(vector)))
     added = next((walks[store.operand] for store in body.stores if store.mode is ADD and store.position is None), None)
     if added is not None and lanes > 1 and len(axes) > 2:
@@ -125,14 +127,15 @@ def bind(body: Body, space: Shape, strides: tuple[Strides, ...], machine: Machin
 COMBINE: dict[Mode, Callable[..., Any]] = {
     ADD: elementwise.ADD.formula,
     SUM: elementwise.ADD.formula,
+    PRODUCT: elementwise.MUL.formula,
     MAX: formulas.maximum,
     MIN: formulas.minimum,
 }
 
 
 def _neutral(k: Kernel, mode: Mode, dtype: DType) -> Value:
-    if mode is SUM or dtype is bool_:
-        return k.literal(mode is MIN, dtype)
+    if mode in (SUM, PRODUCT) or dtype is bool_:
+        return k.literal(mode in (MIN, PRODUCT), dtype)
     if dtype.is_floating_point:
         return k.literal(math.inf if mode is MIN else -math.inf, dtype)
     limits = np.iinfo(dtype.numpy)
@@ -232,7 +235,7 @@ class _Generator:
         if isinstance(spread, Value):
             return pointer.gather(spread, mask)
         if spread == -1:
-            return _flipped((pointer + (1 - self.spec.lanes)).load(self.spec.lanes, mask and _flipped(mask)))
+            return (pointer + (1 - self.spec.lanes)).load(self.spec.lanes, mask and mask.flipped()).flipped()
         if spread in SPACED:
             return pointer.load_spaced(self.spec.lanes, spread, mask)
         return pointer.load(self.spec.lanes, mask) if spread else pointer.load()
@@ -241,7 +244,7 @@ class _Generator:
         if isinstance(spread, Value):
             pointer.scatter(spread, value.broadcast(self.spec.lanes), mask)
         elif spread == -1:
-            (pointer + (1 - self.spec.lanes)).store(_flipped(value.broadcast(self.spec.lanes)), mask and _flipped(mask))
+            (pointer + (1 - self.spec.lanes)).store(value.broadcast(self.spec.lanes).flipped(), mask and mask.flipped())
         elif spread in SPACED:
             pointer.store_spaced(value.broadcast(self.spec.lanes), spread, mask)
         elif spread:
@@ -310,10 +313,6 @@ class _Generator:
         with self.k.when(~self.k.fresh):
             result.value = combine(self.load(pointer, spread, point.mask), result.value)
         self.save(pointer, spread, result.value, point.mask)
-
-
-def _flipped(value: Value) -> Value:
-    return value.shuffle(range(value.lanes - 1, -1, -1))
 
 
 def _from_bits(bits: Value, dtype: DType) -> Value:

@@ -9,12 +9,13 @@ from rushlight.backends.cpu.convolution import RULES as CONVOLUTIONS
 from rushlight.backends.cpu.executable import Executable
 from rushlight.backends.cpu.input_gradient import RULES as INPUT_GRADIENTS
 from rushlight.backends.cpu.ordering import RULES as ORDERS
+from rushlight.backends.cpu.running import RULES as RUNNING
 from rushlight.backends.cpu.target import Target
 from rushlight.compiler import offsets
 from rushlight.compiler.plan import make_plan
 from rushlight.compiler.request import Request
 
-RULES = CONTRACTIONS | CONVOLUTIONS | INPUT_GRADIENTS | ORDERS | offsets.RULES
+RULES = CONTRACTIONS | CONVOLUTIONS | INPUT_GRADIENTS | ORDERS | RUNNING | offsets.RULES
 generalise = offsets.Generaliser()
 
 

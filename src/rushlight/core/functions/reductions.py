@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, overload
 
-from rushlight.core.functions.arguments import Dims, axis_of, check_floating, operation, reduced_axes, resized
-from rushlight.core.functions.arithmetic import maximum, minimum, mul
+from rushlight.core.functions.arguments import Dims, axis_of, check_floating, expect_tensor, operation, reduced_axes
+from rushlight.core.functions.arithmetic import maximum, minimum
 from rushlight.core.functions.comparison import isnan, where
 from rushlight.core.functions.conversion import clone
 from rushlight.core.functions.promotion import cast, checked_dtype
 from rushlight.core.fused import fused
 from rushlight.core.tape import Taped
-from rushlight.core.tensor import Tensor, from_value, record, taped
+from rushlight.core.tensor import Tensor, from_value, record, taped, value_of
 from rushlight.graph import elementwise, extremes, moments
-from rushlight.graph.dtypes import DType, bool_, int32, int64, uint8
-from rushlight.graph.node import Op, constant
-from rushlight.graph.views import OVERWRITE, SLICE, SUM, band, expand, reshape
+from rushlight.graph.dtypes import DType, bool_, int64, uint8
+from rushlight.graph.node import Node, Op, Shape
+from rushlight.graph.running import PRODUCT, RUNNING_PRODUCT, RUNNING_SUM, Way
+from rushlight.graph.views import RESHAPE, SUM
 
 Axes = tuple[int, ...]
-BLOCK_ELEMENTS = 512
-SHORTEST_BLOCK = 4
 
 
 class Selection(NamedTuple):
@@ -32,23 +31,28 @@ class Selection(NamedTuple):
     indices: Tensor
 
 
-def finish(value: Taped, axes: Axes, keepdim: bool) -> Tensor:
+@lru_cache(maxsize=1024)
+def _without(shape: Shape, axes: Axes) -> Shape:
+    return tuple([size for axis, size in enumerate(shape) if axis not in axes])
+
+
+def finish(value: Node | Taped, axes: Axes, keepdim: bool) -> Tensor:
     """The tensor for a reduced value, whose axes are still there with size 1."""
-    if keepdim:
-        return from_value(value)
-    return from_value(reshape(value, tuple([size for axis, size in enumerate(value.shape) if axis not in axes])))
+    return from_value(value if keepdim or not axes else RESHAPE(value, attrs=_without(value.shape, axes)))
 
 
 def reduce(op: Op, input: Tensor, axes: Axes, keepdim: bool) -> Tensor:
-    return finish(op(taped(input), attrs=axes), axes, keepdim) if axes else clone(input)
+    return finish(op(value_of(input), attrs=axes), axes, keepdim) if axes else clone(input)
 
 
 def count_of(input: Tensor, axes: Axes) -> int:
-    return math.prod([input._shape[axis] for axis in axes])
+    return math.prod(map(input._shape.__getitem__, axes))
 
 
 def _accumulating(input: Tensor, dtype: DType | None) -> Tensor:
-    return cast(input, checked_dtype(dtype, input.dtype if input.dtype.is_floating_point else int64))
+    if dtype is None:
+        return input if input.dtype.is_floating_point else cast(input, int64)
+    return cast(input, checked_dtype(dtype))
 
 
 @operation
@@ -64,11 +68,16 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
     x = input if dtype is None else cast(input, checked_dtype(dtype))
     check_floating(x, "mean")
     axes = reduced_axes(dim, len(x._shape))
-    return finish(moments.mean(taped(x), axes), axes, keepdim) if axes else clone(x)
+    return finish(moments.mean(value_of(x), axes), axes, keepdim) if axes else clone(x)
+
+
+@fused
+def _without_nan(x: Tensor) -> Tensor:
+    return where(isnan(x), 0, x)
 
 
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-    return sum(where(isnan(input), 0, input), dim, keepdim, dtype=dtype)
+    return sum(_without_nan(expect_tensor(input)), dim, keepdim, dtype=dtype)
 
 
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
@@ -95,73 +104,28 @@ def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return cast(_count(~cast(input, bool_), dim, keepdim) == 0, uint8 if input.dtype is uint8 else bool_)
 
 
-def _piece(x: Tensor, axis: int, start: int, count: int) -> Tensor:
-    return record(SLICE, (x,), band(x._shape, axis, start, count))
-
-
-def _padded(x: Tensor, axis: int, start: int, size: int, fill: int) -> Tensor:
-    """x from `start` on along an axis of `size` elements, with `fill` round it."""
-    shape = resized(x._shape, axis, size)
-    return record(OVERWRITE, (expand(constant(fill, x.dtype), shape), x), band(shape, axis, start, x._shape[axis]))
-
-
-@fused
-def _product(x: Tensor, axes: Axes) -> Tensor:
-    """By halves, with no division, so that the gradient is right at zeros."""
-    for axis in axes:
-        if not x._shape[axis]:
-            x = _padded(x, axis, 0, 1, 1)
-        while (size := x._shape[axis]) > 1:
-            half = (size + 1) // 2
-            rest = _piece(x, axis, half, size - half)
-            x = mul(_piece(x, axis, 0, half), _padded(rest, axis, 0, half, 1) if size % 2 else rest)
-    return clone(x)
-
-
 @operation
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-    axes = reduced_axes(dim, len(input._shape))
-    return finish(taped(_product(_accumulating(input, dtype), axes)), axes, keepdim)
+    x, axes = _accumulating(input, dtype), reduced_axes(dim, len(input._shape))
+    value = value_of(x)
+    for axis in reversed(axes):
+        value = PRODUCT(value, attrs=(axis,))
+    return finish(value, axes, keepdim) if axes else clone(x)
 
 
-def _by_doubling(x: Tensor, axis: int, multiply: bool) -> Tensor:
-    """Each round doubles the number of elements that a position has taken in."""
-    size, shift = x._shape[axis], 1
-    while shift < size:
-        earlier = _padded(_piece(x, axis, 0, size - shift), axis, shift, size, int(multiply))
-        x, shift = x * earlier if multiply else x + earlier, 2 * shift
-    return x
-
-
-def _by_blocks(x: Tensor, axis: int, multiply: bool) -> Tensor:
-    """Within blocks that stay in the cache through all their rounds; then each takes in the blocks before it."""
-    size, block = x._shape[axis], builtins.max(SHORTEST_BLOCK, BLOCK_ELEMENTS // math.prod(x._shape[axis + 1 :]))
-    if size <= 2 * block:
-        return _by_doubling(x, axis, multiply)
-    count = -(-size // block)
-    blocks = _padded(x, axis, 0, count * block, int(multiply)).unflatten(axis, (count, block))
-    within = _by_doubling(blocks, axis + 1, multiply)
-    totals = _by_blocks(_piece(_piece(within, axis + 1, block - 1, 1), axis, 0, count - 1), axis, multiply)
-    before = _padded(totals, axis, 1, count, int(multiply))
-    return _piece((within * before if multiply else within + before).flatten(axis, axis + 1), axis, 0, size)
-
-
-@fused
-def _running(x: Tensor, axis: int, multiply: bool) -> Tensor:
-    return clone(_by_blocks(x, axis, multiply) if x._shape and x.numel() else x)
+def _running(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
+    x, axis = _accumulating(input, dtype), axis_of(dim, len(input._shape))
+    return record(op, (x,), Way(axis)) if x._shape else clone(x)
 
 
 @operation
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    axis = axis_of(dim, len(input._shape))
-    if input.dtype is bool_ and dtype is None and input.numel() < 2**31:  # half as many bytes in each round
-        return cast(_running(cast(input, int32), axis, False), int64)
-    return _running(_accumulating(input, dtype), axis, False)
+    return _running(RUNNING_SUM, input, dim, dtype)
 
 
 @operation
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    return _running(_accumulating(input, dtype), axis_of(dim, len(input._shape)), True)
+    return _running(RUNNING_PRODUCT, input, dim, dtype)
 
 
 def _candidates(input: Tensor, dim: Dims) -> tuple[Tensor, Axes]:
