@@ -43,6 +43,9 @@ class Row(NamedTuple):
     def worst(self):
         return 0 if self.fault else min(ratio for ratio in self.ratios if not math.isnan(ratio))
 
+    def with_best_of(self, other):
+        return self._replace(seconds=tuple(map(min, self.seconds, other.seconds)), fault=self.fault or other.fault)
+
 
 def agree(ours, theirs, random):
     if ours.shape != theirs.shape:
@@ -123,6 +126,7 @@ def main():
     parser.add_argument("--passes", nargs="+", choices=["forward", "backward"], default=["forward", "backward"])
     parser.add_argument("--avx2", action="store_true", help="hold both libraries to 256-bit vectors")
     parser.add_argument("--seconds", type=float, default=0.006, help="timed for each of a row's three contenders")
+    parser.add_argument("--rounds", type=int, default=3, help="sweeps, of which each contender keeps its best time")
     parser.add_argument("--worst", type=int, metavar="N", help="print only so many rows")
     parser.add_argument("--uncovered", action="store_true", help="list the public names that no case uses, and stop")
     args = parser.parse_args()
@@ -140,12 +144,13 @@ def main():
         parser.error(f"no expression contains {' or '.join(args.names)}")
     os.environ.update(AVX2 if args.avx2 else {})
     wanted = [(case, size, each == "backward") for size in args.sizes for case in cases for each in args.passes]
-    rows = []
+    best = {}
     try:
-        for row in sweep(wanted, args.seconds):
-            rows.append(row)
+        for row in sweep(wanted * args.rounds, args.seconds):
+            best[row.label, row.size] = row.with_best_of(best.get((row.label, row.size), row))
     except KeyboardInterrupt:
-        print(f"Interrupted after {len(rows)} rows.")
+        print(f"Interrupted after {len(best)} rows.")
+    rows = list(best.values())
     report(rows, args.worst)
     return int(any(row.fault or (row.size != "tiny" and row.worst < FLOOR) for row in rows))
 

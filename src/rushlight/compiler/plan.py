@@ -76,9 +76,7 @@ def _order_overwrites(kernels: list[Kernel], in_place: dict[Term, Term]) -> list
         writer, *others = writers[output]
         reads = readers.get(old.attrs, [])
         # A piece may read the very elements that it writes.
-        elsewhere = [
-            kernel for kernel, access in reads if [kernel] != others or not _writes_back(kernel, access, output)
-        ]
+        elsewhere = [each for each, access in reads if [each] != others or not _writes_back(each, access, output)]
         before = [checked, *[kernel for kernel in elsewhere if kernel is not writer]]
         if others:  # pieces written over a copy of the old value, which is in its place already
             possible, writing = _is_copy_of(writer, old, output) and set(others).isdisjoint(before), others
