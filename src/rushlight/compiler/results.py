@@ -28,27 +28,33 @@ def house(
     )
     results, outputs, in_place = [], dict[Term, None](), {}
     for line in request.program.outputs:
-        term, old = terms[line], terms[replaced[line].input] if line in replaced else None
-        base = term.base
-        if old is None and base not in claimed and term.is_rearrangement and _can_be_output(base):
-            outputs[builder.own_buffer(base, base.order, ())] = None
-        elif old is not None or not _is_lendable(term) or base.attrs not in lent:
-            term = builder.own_buffer(term, natural_order(term if old is None else old), outputs)
+        term = terms[line]
+        if line in replaced:
+            old = terms[replaced[line].input]
+            if not (_fills_output(term) and term.strides == old.strides and term.base not in outputs):
+                term = builder.own_buffer(term, natural_order(old), outputs)
+            buffer = builder.own_buffer(term.base, term.base.order, ())
+            outputs[buffer] = None
+            if replaced[line].in_place and old.strides == term.strides and term.size:
+                in_place[buffer] = builder.input(old.attrs, buffer.shape, buffer.dtype, buffer.strides)
+        elif _fills_output(term) and term.base not in claimed:
+            outputs[builder.own_buffer(term.base, term.base.order, ())] = None
+        elif not (_is_lendable(term) and term.base.attrs in lent):
+            term = builder.own_buffer(term, natural_order(term), outputs)
             outputs[term] = None
-            if old is not None and replaced[line].in_place and old.strides == term.strides and term.size:
-                in_place[term] = old
         results.append(term)
     return results, outputs, in_place
 
 
-def _can_be_output(term: Term) -> bool:
-    computed = term.kind in (MAP, GATHER, REDUCE, ASSEMBLE, NATIVE, RESULT)
-    return computed and not term.steady and term.strides == dense(term.shape, term.order)
+def _fills_output(term: Term) -> bool:
+    """Whether the term is all of one that can be stored as it is."""
+    base = term.base
+    computed = base.kind in (MAP, GATHER, REDUCE, ASSEMBLE, NATIVE, RESULT) and not base.steady
+    return computed and base.strides == dense(base.shape, base.order) and term.is_rearrangement
 
 
 def _is_lendable(term: Term) -> bool:
-    """A number that fills a tensor is written out, since that is how parameters and their state begin."""
-    return term.base.kind is INPUT and term.base.size > 1 and min(term.strides, default=0) >= 0
+    return term.base.kind is INPUT and min(term.strides, default=0) >= 0
 
 
 def _lent_inputs(request: Request, wanted: Sequence[Term], terms: Sequence[Term], layouts: Sequence[Any]) -> set[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rushlight.compiler.builder import TRANSPOSE_FROM
-from rushlight.compiler.terms import ASSEMBLE, GATHER, INPUT, LOOP, NATIVE, POSITION, SET, STEP, VIEW, Piece, Term
+from rushlight.compiler.terms import ASSEMBLE, GATHER, INPUT, LOOP, MAP, NATIVE, POSITION, SET, STEP, VIEW, Piece, Term
 from rushlight.graph import affine
 
 MAX_INLINED = 48  # terms in one statement
@@ -87,9 +87,13 @@ def _store_operands(term: Term) -> None:
         for arg in term.args[len(term.attrs.starts) :]:
             arg.stored = True
     elif term.kind is ASSEMBLE:
-        for arg, piece in zip(term.args, term.attrs):
+        for position, (arg, piece) in enumerate(zip(term.args, term.attrs)):
             if transposes(term, arg, piece):
                 arg.base.stored = True
+            elif piece.scatter == term.innermost is not None and arg.size >= TRANSPOSE_FROM:
+                # Such a scatter takes one element at a time. What it is given is better computed in vectors.
+                for operand in term.args[position : position + 2]:
+                    operand.base.stored |= operand.base.kind is MAP
 
 
 def transposes(term: Term, arg: Term, piece: Piece) -> bool:

@@ -21,6 +21,7 @@ PARALLEL_CYCLES = 12_000  # nor is less than this worth a second thread
 ENOUGH_CHUNKS = 32
 NEGLIGIBLE, MAIN = 0.005, 0.1  # shares of a task, from which a kernel has a say in its grain
 RELOAD_BYTES_PER_CYCLE = 0.5
+SCATTERED_RUN = 512  # elements; in shorter runs at random places, no fetching ahead gets under way
 MAX_PARTS = 64
 MAX_PARTIAL_BYTES = 2**18
 
@@ -91,7 +92,10 @@ def _vector_axes(kernel: Kernel) -> set[int]:
 
 
 def _split_along(kernel: Kernel, axis: int, lanes: int) -> Split:
-    return Split(axis, 1, lanes if axis in _vector_axes(kernel) else 1)
+    if axis not in _vector_axes(kernel):
+        return Split(axis)
+    scatters = any(write.free_axis is not None for write in kernel.writes)
+    return Split(axis, SCATTERED_RUN if scatters else 1, lanes)
 
 
 def _inherit(kernel: Kernel, accesses: Sequence[Access], cuts: dict[Term, int], lanes: int) -> Split | None:

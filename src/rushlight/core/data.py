@@ -62,7 +62,7 @@ def fresh_number(value: Number, dtype: DType) -> Node:
     """Like `number`, but never merged with an equal one, so that a plan's key does not depend on the value."""
     array = np.array(value, dtype.numpy)
     address = addressof(c_char.from_buffer(array.data))  # several times quicker than array.ctypes
-    return in_memory(((), dtype, ()), Buffer(address, array))
+    return in_memory(((), dtype, (), PART), Buffer(address, array))
 
 
 @lru_cache(maxsize=1024)

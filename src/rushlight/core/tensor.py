@@ -49,7 +49,10 @@ class Size(tuple[int, ...]):
 
 
 class Viewing:
-    """How a view reads its storage, and the tensor whose tape it follows (None after detach or under no_grad)."""
+    """How a view reads its storage, and the tensor whose tape it follows (None after detach or under no_grad).
+
+    It is `sliced` if it takes less than half. Such a view may start anywhere, so it is used by address, not as a node.
+    """
 
     __slots__ = ("base", "moves", "seen", "sliced")
 
@@ -119,9 +122,9 @@ class Tensor(Methods):
         if context.trace is not None:
             self = context.trace.watch(self)
         moves: Moves = ()
-        view, base, edge, sliced = self._view, None, None, op is SLICE
+        view, base, edge, sliced = self._view, None, None, False
         if view is not None:
-            moves, sliced = view.moves, sliced or view.sliced
+            moves, sliced = view.moves, view.sliced
         if context.grad_enabled:
             base, edge = (
                 (self, self._edge) if view is None else (self if view.base is None else view.base, self._tape())
@@ -129,7 +132,8 @@ class Tensor(Methods):
         views: list[Tensor] = []
         for attrs, shape in wanted:
             step = edges[len(views)] if edges is not None else edge and Primitive((edge,), op, attrs, (self._shape,))
-            viewing = Viewing((*moves, (op, attrs)), sliced, base)
+            small = sliced or (op is SLICE and 2 * prod(shape) < prod(self._storage.node.shape))
+            viewing = Viewing((*moves, (op, attrs)), small, base)
             views.append(_assemble(self._storage, viewing, step, shape, self.dtype))
         return views
 
@@ -163,7 +167,7 @@ class Tensor(Methods):
     def _write_in_place(self, moves: Moves, value: Tensor) -> bool:
         """Store a small slice at once. As a node it would copy the whole, and need a plan for each offset."""
         storage = self._storage
-        if context.trace is not None or context.in_transaction or 2 * prod(self._shape) >= prod(storage.node.shape):
+        if context.trace is not None or context.in_transaction:
             return False
         for op, _ in moves:
             if op is not SLICE and op is not RESHAPE and op is not PERMUTE:  # others may repeat an element

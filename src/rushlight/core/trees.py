@@ -10,6 +10,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.graph.node import Node
 
 Structure = tuple[Any, ...]
+_PLAIN = frozenset([int, bool, str, type(None)])
 
 
 def describe(tensor: Tensor) -> object:
@@ -44,7 +45,7 @@ def key_of_call(
     key: list[Any] = []
     for arg in args:
         kind = type(arg)
-        if kind is int or kind is bool or (kind is float and abs(arg) > 0):
+        if kind in _PLAIN or (kind is float and abs(arg) > 0):
             key.append(kind)
             key.append(arg)
         elif kind is Node or isinstance(arg, Tensor):

@@ -161,7 +161,7 @@ class Leaf(Op):
         return Node(self, (), (shape, dtype, *rest), shape, dtype, data)
 
 
-DATA = Leaf("data")  # (shape, dtype, strides), and PART for a view of other memory: computed; `data` is its memory
+DATA = Leaf("data")  # (shape, dtype, strides), and PART unless it is all of a block: computed; `data` is its memory
 PART = "part"
 CONSTANT = Leaf("constant")  # ((), dtype, bytes): a number that is part of the graph
 POSITION = Leaf("position")  # (shape, int64): each element's row-major position

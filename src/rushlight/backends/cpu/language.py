@@ -109,6 +109,11 @@ class Value(Lanes):
     def at_most(self, other: Value | int) -> Value:
         return self.unless(self > other, other)
 
+    def within(self, count: Value) -> Value:
+        """This position if it is from 0 to below `count`, and otherwise the last."""
+        last = (count - 1).broadcast(self.lanes)
+        return self.k.call(f"@llvm.umin.{_suffix(self.dtype, self.lanes)}", [self, last], self.dtype, self.lanes)
+
     def cast(self, dtype: DType) -> Value:
         source = self.dtype
         if source is dtype:

@@ -225,7 +225,7 @@ class _Generator:
         spread: Any = 0 if lanes == 1 else stride.number
         if position is not None:
             step, count = extras
-            inside = position.unless(position < 0, 0).at_most(count - 1) * step
+            inside = position.within(count) * step
             if inside.lanes > 1:
                 return pointer, inside + self.k.lane_numbers(lanes) * stride
             pointer += inside
