@@ -105,7 +105,7 @@ class Builder:
         if term.kind is INPUT and (strides := affine.reshaped_strides(term.shape, term.strides, shape)) is not None:
             return self.input(term.attrs, shape, term.dtype, strides)
         # Merging axes is no affine map, but its inverse is: the merge happens as the elements are written.
-        steps = tuple(min(abs(term.strides[axis]) for axis, _ in members) for _, members in merge)
+        steps = tuple(min(filter(None, (abs(term.strides[at]) for at, _ in axes)), default=0) for _, axes in merge)
         return self.view(self.assemble(merged, [term], [Piece(merge)], _full_order(merged, steps)), shape, split)
 
     # ---- arithmetic

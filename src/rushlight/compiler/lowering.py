@@ -36,6 +36,7 @@ from rushlight.graph.scan import SCAN
 
 Rule = Callable[[Builder, Sequence[Term], Any], Term]
 MAX_PIECES = 256
+MAX_REJOINED = 3  # a loop that adds to a concatenation would otherwise write ever more pieces
 MAX_REWRITES = 16  # each earlier state that is also read writes all its slices again
 
 
@@ -120,13 +121,27 @@ def _variance(builder: Builder, args: Sequence[Term], axes: Any) -> Term:
 def _concatenate(builder: Builder, args: Sequence[Term], attrs: Any) -> Term:
     axis, starts = attrs
     shape = views.CONCATENATE.infer(args, attrs)[0]  # type: ignore[arg-type]
-    parts = [(arg, start) for arg, start in zip(args, starts) if arg.size]
-    pieces = [
-        Piece(views.SLICE.index(shape, views.band(shape, axis, start, arg.shape[axis])), overlaps=False)
-        for arg, start in parts
+    parts = [
+        part
+        for arg, start in zip(args, starts)
+        if arg.size
+        for part in _parts_of(arg, views.SLICE.index(shape, views.band(shape, axis, start, arg.shape[axis])))
     ]
     order = natural_order(max(args, key=lambda arg: arg.size))
-    return builder.assemble(shape, [arg for arg, _ in parts], pieces, order)
+    return builder.assemble(shape, [arg for arg, _ in parts], [Piece(at, overlaps=False) for _, at in parts], order)
+
+
+def _parts_of(term: Term, place: affine.Index) -> list[tuple[Term, affine.Index]]:
+    """What to write where, to put `term` at `place`. A few pieces that were joined go there straight."""
+    base = term.base
+    joined = base.kind is ASSEMBLE and len(base.args) <= MAX_REJOINED and not base.staged
+    if not joined or any(piece != Piece(piece.indexing, overlaps=False) for piece in base.attrs):
+        return [(term, place)]
+    back = affine.inverted(term.attrs, term.shape, base.shape) if term.kind is VIEW else identity(term.shape)
+    if back is None:
+        return [(term, place)]
+    inside = affine.compose(place, back)
+    return [(arg, affine.compose(inside, piece.indexing)) for arg, piece in zip(base.args, base.attrs)]
 
 
 def _region_order(shape: Shape, index: affine.Index, piece: Term) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rushlight.compiler.builder import TRANSPOSE_FROM
 from rushlight.compiler.terms import ASSEMBLE, GATHER, INPUT, LOOP, MAP, NATIVE, POSITION, SET, STEP, VIEW, Piece, Term
 from rushlight.graph import affine
+from rushlight.graph.elementwise import CHECK
 
 MAX_INLINED = 48  # terms in one statement
 MAX_SLICES = 8  # of one term, each computed where it is used
@@ -91,9 +92,11 @@ def _store_operands(term: Term) -> None:
             if transposes(term, arg, piece):
                 arg.base.stored = True
             elif piece.scatter == term.innermost is not None and arg.size >= TRANSPOSE_FROM:
-                # Such a scatter takes one element at a time. What it is given is better computed in vectors.
+                # Such a scatter takes one element at a time. What it is given is better computed in vectors,
+                # unless that is a mere check and the scatter cannot be cut into chunks that stay in the cache.
                 for operand in term.args[position : position + 2]:
-                    operand.base.stored |= operand.base.kind is MAP
+                    base = operand.base
+                    base.stored |= base.kind is MAP and (len(arg.shape) > 1 or base.attrs[0] is not CHECK)
 
 
 def transposes(term: Term, arg: Term, piece: Piece) -> bool:

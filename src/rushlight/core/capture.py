@@ -173,7 +173,7 @@ class _Recorder(Trace):
 class _Rebuilt:
     """A recorded graph, made again with calls opened and with one node for all the readings of a view."""
 
-    def __init__(self, owners: Mapping[Node, ModuleCall], opens: Callable[[str], bool]) -> None:
+    def __init__(self, owners: Mapping[Node, ModuleCall], opens: bool) -> None:
         self.opens = opens
         self.known: dict[object, Node] = {}
         self.owners: dict[Node, ModuleCall] = {}
@@ -187,7 +187,7 @@ class _Rebuilt:
         return [self.new[node] for node in nodes]
 
     def _apply(self, op: Any, attrs: Any, args: tuple[Any, ...], owner: ModuleCall, origin: str | None) -> Any:
-        if op is CALL and self.opens(attrs.name):
+        if op is CALL and self.opens:
             given = iter(args)
             values: list[Any] = []
             for inner, settings, *lines in attrs.program.lines:
@@ -212,14 +212,14 @@ def capture(
     kwargs: Mapping[str, Any] | None = None,
     *,
     module: Any = None,
-    open_calls: bool | Callable[[str], bool] = False,
+    open_calls: bool = False,
     reads: bool = False,
 ) -> Capture:
     """Run `function(*args, **kwargs)` on placeholders, in the current modes. No tensor or generator changes.
 
     Names come from `module`, which is `function` itself or the module whose method it is unless given. `open_calls`
-    replaces calls of fused functions with their primitives: all of them, or those whose name it accepts. With `reads`
-    the function may read values, which then become constants of the graph; without, that raises.
+    replaces calls of fused functions with their primitives. With `reads` the function may read values, which then
+    become constants of the graph; without, that raises.
     """
     if module is None:
         module = next(filter(is_module, [function, getattr(function, "__self__", None)]), None)
@@ -240,7 +240,7 @@ def capture(
         structure = trees.flatten(result, [])
         whole.outputs = trace.claim(result)
 
-    rebuilt = _Rebuilt(trace.owners, open_calls if callable(open_calls) else lambda name: open_calls)
+    rebuilt = _Rebuilt(trace.owners, open_calls)
     for call in trace.calls:
         call.inputs, call.outputs = rebuilt(call.inputs), rebuilt(call.outputs)
 

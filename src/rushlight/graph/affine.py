@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import lru_cache
+from math import prod
 
 from rushlight.graph.node import Shape
 
@@ -124,6 +125,14 @@ def through_merge(index: Index, merge: Index) -> Index | None:
                 merged.append((group, unit))
         result.append((offset, tuple(merged)))
     return tuple(result)
+
+
+def inverted(index: Index, space: Shape, shape: Shape) -> Index | None:
+    """Read the space from a tensor of `shape`, if `index` does no more than reorder its axes and add some of size 1."""
+    axes = {terms[0][0]: axis for axis, (_, terms) in enumerate(index) if terms}
+    back = select(shape, tuple(axes.get(axis) for axis in range(len(space))))
+    undone = compose(index, back) == identity(shape) and compose(back, index) == identity(space)
+    return back if undone and prod(space) == prod(shape) else None
 
 
 def flat(strides: Strides) -> Index:

@@ -1,4 +1,4 @@
-"""Primitives whose positions are data. Kernels clamp those positions; a CHECK before them reports a bad one."""
+"""Primitives whose positions are data. Kernels keep those inside the axis; a CHECK before them reports a bad one."""
 
 from __future__ import annotations
 

@@ -38,6 +38,13 @@ def reductions(lib):
     return with_gradients(lib, lib.cat([part.flatten() for part in parts]), [x])
 
 
+def running(lib):
+    (x,) = normal(lib, (5, 21, 35))
+    near_one = 1 + x / 8
+    parts = x.cumsum(1), x.cumsum(2), near_one.cumprod(0), near_one.cumprod(2), near_one.prod(2)
+    return with_gradients(lib, lib.cat([part.flatten() for part in parts]), [x])
+
+
 def indexing(lib):
     (table,) = normal(lib, (23, 19))
     rows, columns = (lib.tensor(np.random.default_rng(0).integers(19, size=shape)) for shape in (41, (41, 9)))
@@ -71,4 +78,17 @@ def recurrence(lib):
     return with_gradients(lib, layer(packed)[1][0], [x, *layer.parameters()])
 
 
-TOUR = formulas, formulas_in_float64, integers, reductions, indexing, orders, products, convolutions, recurrence
+TOUR = (
+    (
+        formulas,
+        formulas_in_float64,
+        integers,
+        reductions,
+        running,
+        indexing,
+        orders,
+        products,
+        convolutions,
+        recurrence,
+    ),
+)

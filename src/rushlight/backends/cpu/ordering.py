@@ -95,7 +95,7 @@ class ShuffleSpec(NamedTuple):
         count, step, places, order = k.parameter(), k.parameter(), k.operand(0, int64), k.operand(1, int64)
         with k.loop(count) as number:
             place = places[number * step]
-            place = place.unless(place < 0, 0).at_most(number)  # as a gather does
+            place = place.within(number + 1)  # as a gather does
             order[number] = order[place]
             order[place] = number
 

@@ -19,7 +19,7 @@ from rushlight.graph.indexing import GATHER, SCATTER
 from rushlight.graph.node import CONSTANT, DATA, PLACEHOLDER, POSITION, Node, Number, Op, constant
 from rushlight.graph.ordering import ORDER
 from rushlight.graph.products import Convolve
-from rushlight.graph.program import CALL, INPUTS, PICK, inline
+from rushlight.graph.program import INPUTS, PICK, inline
 from rushlight.graph.scan import SCAN
 from rushlight.graph.views import CONCATENATE, EXPAND, FOLD, OVERWRITE, RESHAPE, SLICE, SUM, UNFOLD
 from rushlight.interop.onnx.errors import ExportError, SizeError
@@ -143,8 +143,6 @@ def _form(node: Node) -> object:
         attrs = (attrs if op is UNFOLD else attrs[1]).axes
     elif isinstance(op, Convolve):
         attrs = attrs.stride, attrs.dilation, attrs.groups, attrs.weight
-    elif op is CALL:
-        attrs = attrs.name
     elif op is SCAN:
         return op, attrs.carried, attrs.mapped, attrs.stacked, attrs.reverse, len(attrs.body.results)
     elif op in (RESHAPE, EXPAND, CONSTANT, POSITION, *INPUTS):
@@ -245,7 +243,7 @@ class Aligned:
                 return self._equal[key]
             self._equal[key] = value
             known = [arg.known for arg in args if arg.known is not None]
-            if len(known) == len(args) and (op is CALL or not varies(settings)):
+            if len(known) == len(args) and not varies(settings):
                 value.known = Node(op, known, value.attrs, nodes[0].shape, value.dtype)
         self.values.append(value)
         return value

@@ -23,7 +23,6 @@ from rushlight.interop.onnx.axes import Axis, Shapes, Tracer, base_size, labels_
 from rushlight.interop.onnx.builder import Body
 from rushlight.interop.onnx.errors import ExportError, SizeError
 from rushlight.interop.onnx.longest import with_longest
-from rushlight.interop.onnx.primitives import CLOSED_CALLS
 from rushlight.interop.onnx.translation import translate
 from rushlight.interop.onnx.writing import library, serialised
 from rushlight.models.decoding import predicting
@@ -85,7 +84,7 @@ def graph_of(
     def trace(shapes: Shapes) -> Capture:
         stand_ins = [zeros((), dtype=like.dtype).expand(shape) for like, shape in zip(tensors, shapes)]
         given = trees.unflatten(signature, iter(stand_ins))
-        return capture(model, *given, open_calls=lambda name: name not in CLOSED_CALLS)
+        return capture(model, *given, open_calls=True)
 
     with predicting(module):
         shapes = tuple(each._shape for each in tensors)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable
 from string import ascii_letters
 from typing import Any
 
 import numpy as np
 
-from rushlight.core import Tensor, cumprod, cumsum, zeros
-from rushlight.core.capture import capture
 from rushlight.graph import elementwise as e
 from rushlight.graph.dtypes import DType, bool_, float32, float64, int32
 from rushlight.graph.extremes import FIRST_MAX, FIRST_MIN, MAX, MIN
@@ -19,15 +15,12 @@ from rushlight.graph.moments import VARIANCE
 from rushlight.graph.node import CONSTANT, Op
 from rushlight.graph.ordering import ORDER
 from rushlight.graph.products import CONTRACT
-from rushlight.graph.program import CALL, PICK
+from rushlight.graph.program import PICK
+from rushlight.graph.running import PRODUCT, RUNNING_PRODUCT, RUNNING_SUM
 from rushlight.graph.views import RESHAPE, SUM
 from rushlight.interop.onnx.aligned import Series, Value
 from rushlight.interop.onnx.builder import Graph, Named, Operand, Port, rule
-from rushlight.interop.onnx.errors import ExportError
 from rushlight.interop.onnx.shapes import count_of, is_empty, reshaped
-
-# Fused functions whose steps depend on the size, and which ONNX has an operator for.
-CLOSED_CALLS = "running", "product"
 
 _SAME: dict[Op, str] = {
     **{e.ADD: "Add", e.SUB: "Sub", e.MUL: "Mul", e.DIV: "Div", e.QUOTIENT: "Div", e.NEG: "Neg", e.POW: "Pow"},
@@ -215,33 +208,29 @@ def _pick(g: Graph, value: Value, source: Value) -> str:
     return g.name(source)[value.attrs]
 
 
-def _running(call: Value) -> tuple[Callable[..., Tensor], int]:
-    """Whether a call is a running sum or product, and along which axis: those that trace to the same steps."""
-    (x,) = call.args
-    stand_in = zeros((), dtype=x.dtype).expand(x.nodes[0].shape)
-    for function, axis in itertools.product((cumsum, cumprod), range(x.rank)):
-        nodes = capture(function, (stand_in, axis), {"dtype": x.dtype}).nodes
-        if any(node.op is CALL and node.attrs.program == call.attrs.program for node in nodes):
-            return function, axis
-    raise ExportError(f"The operation {call.attrs.name}, in {call.owner}, has no counterpart in ONNX.")
-
-
-@rule((PICK, Named("call", (CALL, "x"))))
-def _closed_call(g: Graph, value: Value, call: Value, x: Value) -> str:
-    if not x.rank:
-        return g.name(x)
+@rule((PRODUCT, "x"))
+def _product(g: Graph, value: Value, x: Value) -> str:
     if is_empty(x):
         return g.add("Expand", _literal(1, x), g.integers(value.dims))
-    if call.attrs.name == "product":
-        axes = [axis for axis, (old, new) in enumerate(zip(x.dims, value.dims)) if old != new]
-        return _narrow(g, g.add("ReduceProd", _wide(g, x), g.integers(axes)), x.dtype) if axes else g.name(x)
-    function, axis = _running(call)
-    if function is cumsum:
-        return _narrow(g, g.add("CumSum", _wide(g, x), g.integer(axis)), x.dtype)
+    return _narrow(g, g.add("ReduceProd", _wide(g, x), g.integers(value.attrs)), x.dtype)
+
+
+@rule((RUNNING_SUM, "x"))
+def _running_sum(g: Graph, value: Value, x: Value) -> str:
+    axis, backwards = value.attrs
+    return _narrow(g, g.add("CumSum", _wide(g, x), g.integer(axis), reverse=int(backwards)), x.dtype)
+
+
+@rule((RUNNING_PRODUCT, "x"))
+def _running_product(g: Graph, value: Value, x: Value) -> str:
+    if is_empty(x):
+        return g.name(x)
+    axis, directions = value.attrs.axis, [int(value.attrs.backwards)]
     ones = g.add("Expand", _literal(1, x), g.integers([dim for at, dim in enumerate(x.dims) if at != axis]))
     ports = [Port(g.unique(name), x.dtype.numpy, (None,) * (x.rank - 1)) for name in ("/product", "/factor")]
     result = ports[0]._replace(name=g.add("Mul", ports[0].name, ports[1].name))
     options = {"num_scan_inputs": 1, "scan_input_axes": [axis], "scan_output_axes": [axis]}
+    options |= {"scan_input_directions": directions, "scan_output_directions": directions}
     return g.scan([ones, x], ports, [result, result], **options)[1]
 
 
