@@ -79,16 +79,14 @@ def recurrence(lib):
 
 
 TOUR = (
-    (
-        formulas,
-        formulas_in_float64,
-        integers,
-        reductions,
-        running,
-        indexing,
-        orders,
-        products,
-        convolutions,
-        recurrence,
-    ),
+    formulas,
+    formulas_in_float64,
+    integers,
+    reductions,
+    running,
+    indexing,
+    orders,
+    products,
+    convolutions,
+    recurrence,
 )
