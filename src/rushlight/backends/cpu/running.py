@@ -18,7 +18,7 @@ from rushlight.graph.elementwise import ADD
 from rushlight.graph.node import Op, Shape
 from rushlight.graph.running import RUNNING_AFFINE, RUNNING_PRODUCT, RUNNING_SUM, Running, Way
 
-COLUMNS = 512  # that run side by side, with their totals on the stack
+COLUMNS = 256  # that run side by side. Their totals are on the stack, where Windows allows a page unchecked
 VECTOR_CYCLES = 5
 
 
@@ -109,7 +109,7 @@ def _running(op: Running, builder: Builder, args: Sequence[Term], way: Any) -> T
     split = None
     if others:
         axis = max(others, key=lambda axis: min(shape[axis], 2 * machine.cores))
-        split = Split(axis, COLUMNS // 4, machine.vector_bytes // 2) if args[0].strides[axis] == 1 else Split(axis)
+        split = Split(axis, COLUMNS // 2, machine.vector_bytes // 2) if args[0].strides[axis] == 1 else Split(axis)
     cycles = args[0].size * len(args) * VECTOR_CYCLES * 8 / machine.vector_bytes
     whole = identity(shape)
     native = Native(_Form(op, args[0].dtype, way), shape, (whole,) * len(args), whole, SET, split, cycles)
