@@ -40,3 +40,21 @@ def test_a_compiled_layer_draws_the_masks_of_the_plain_one():
         masks.append([tuple(function(x).tolist()) for _ in range(3)])
     assert masks[0] == masks[1]
     assert len(set(masks[0])) == 3
+
+
+def test_a_scheduled_probability_keeps_one_plan():
+    x = rushlight.tensor(np.ones(4000, np.float32))
+    with rushlight.profile() as profile:
+        for p in 0.1, 0.3, 0.6:
+            y = nn.functional.dropout(x, p).numpy()
+            assert (y == 0).mean() == pytest.approx(p, abs=0.03)
+            assert y.max() == np.float32(1 / (1 - p))
+    assert len(profile.plans) == 1
+
+
+def test_the_gradient_finds_the_mask_of_a_result_that_was_read_before():
+    x = rushlight.ones(300, requires_grad=True)
+    y = nn.Dropout()(x)
+    values = y.tolist()
+    y.sum().backward()
+    assert x.grad.tolist() == values

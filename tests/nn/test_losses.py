@@ -117,3 +117,8 @@ def test_a_column_against_a_row_is_refused(name):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         build(f"lambda x, y: F.{call}")(rushlight.tensor(SCORES), rushlight.tensor(CLASSES)).item()
+
+
+def test_a_setting_cannot_be_given_in_the_call():
+    with pytest.raises(TypeError, match="reduction"):
+        build("nn.MSELoss()(lib.ones(2), lib.ones(2), reduction='sum')")

@@ -244,3 +244,21 @@ def test_repr_is_pytorchs(source):
 def test_bad_arguments_are_named(source, error, message):
     with pytest.raises(error, match=message):
         build(source)
+
+
+def test_a_step_that_was_traced_before_follows_tied_and_frozen_weights():
+    layers = twins_of("nn.RNN(3, 3)")
+
+    def tie(layer):
+        layer.weight_hh_l0 = layer.weight_ih_l0
+
+    def untie(layer):
+        layer.weight_hh_l0 = type(layer.weight_ih_l0)(layer.weight_ih_l0.detach() / 2, requires_grad=False)
+
+    for change in tie, untie, lambda layer: layer.requires_grad_():
+        results = []
+        for library, layer in zip(LIBRARIES, layers):
+            change(layer)
+            output = layer(library.tensor(normal(STEPS, BATCH, 3)))[0]
+            results.append(with_gradients(library, [output], [p for p in layer.parameters() if p.requires_grad]))
+        assert_close(*results)

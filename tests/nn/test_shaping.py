@@ -18,6 +18,7 @@ from tests.nn.twins import assert_twins, build
         ("CircularPad2d((5, 2, -1, 2))", (2, 3, 4, 5)),
         ("Upsample(scale_factor=2)", (2, 3, 4, 5)),
         ("Upsample((7, 3))", (2, 3, 4, 5)),
+        ("Upsample((8, 7, 6))", (2, 3, 4, 5, 2)),
         ("Upsample(scale_factor=1.7, mode='nearest-exact')", (2, 3, 9)),
         ("Upsample(scale_factor=2.3, mode='linear')", (2, 3, 5)),
         ("Upsample(scale_factor=2.3, mode='linear', recompute_scale_factor=True)", (2, 3, 5)),

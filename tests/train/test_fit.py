@@ -332,3 +332,17 @@ def test_an_ambiguous_schedule_is_refused():
     optimizer = optim.SGD(model.parameters(), lr=0.1)
     with pytest.raises(ValueError, match="steps or epochs"):
         fit(model, F.cross_entropy, (X, Y), None, optimizer, scheduler=optim.lr_scheduler.StepLR(optimizer, 3))
+
+
+def test_a_users_sampler_is_asked_for_a_batch_only_after_the_step_before():
+    model, seen = net(), []
+
+    class Watching:
+        def __iter__(self):
+            for index in range(len(X)):
+                seen.append(model[0].bias[0].item())
+                yield index
+
+    loader = DataLoader(TensorDataset(rushlight.tensor(X), rushlight.tensor(Y)), 2, sampler=Watching())
+    fit(model, F.cross_entropy, loader, optimizer=optim.SGD(model.parameters(), 0.1))
+    assert len(set(seen)) == 5

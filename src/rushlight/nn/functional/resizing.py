@@ -19,22 +19,27 @@ from rushlight.core.functions.spatial.sizes import Sizes, check_layout, per_axis
 from rushlight.core.fused import fused
 from rushlight.core.tensor import wrap
 from rushlight.graph.dtypes import DType
-from rushlight.graph.node import Node, ShapeError, checked_shape
+from rushlight.graph.node import Node, Shape, ShapeError, checked_shape
 
 SMOOTH_AXES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 MODES = "nearest", "nearest-exact", "area", *SMOOTH_AXES
 CUBIC_SLOPE = -0.75  # of Keys' cubic at distance 1
 
 
-def _nearest(x: Tensor, axis: int, count: int, step: float, centred: bool) -> Tensor:
-    size = x.shape[axis]
+def _nearest(size: int, count: int, step: float, centred: bool) -> np.ndarray:
+    """The old cell that each new one takes."""
     # In float32, as PyTorch rounds: a cell on a boundary must fall on the same side.
     places = (np.arange(count, dtype=np.float32) + np.float32(centred / 2)) * np.float32(step)
-    cells = np.minimum(places.astype(np.int64), size - 1)
-    if not np.array_equal(cells, np.repeat(np.arange(size), count // size)):
-        return x.index_select(axis, tensor(cells))
-    sizes = *x.shape[: axis + 1], count // size, *x.shape[axis + 1 :]
-    return x.unsqueeze(axis + 1).expand(sizes).flatten(axis, axis + 1)
+    return np.minimum(places.astype(np.int64), size - 1)
+
+
+def _repeated(x: Tensor, axes: Sequence[int], shape: Shape) -> Tensor:
+    """`x` at `shape`, with each cell along the given axes repeated. All of them take one pass."""
+    sizes = list(x._shape)
+    for axis in sorted(axes, reverse=True):
+        x = x.unsqueeze(axis + 1)
+        sizes.insert(axis + 1, shape[axis] // sizes[axis])
+    return x.expand(sizes).reshape(shape)
 
 
 def _cubic(distance: np.ndarray) -> np.ndarray:
@@ -109,15 +114,21 @@ def interpolate(
 @fused
 def _resized(x: Tensor, counts: tuple[int, ...], steps: tuple[float, ...], mode: str, align_corners: bool) -> Tensor:
     shape, changes = x._shape, list(enumerate(zip(counts, steps), 2))
+    repeats = []
     # Work along the last axis costs most for each element, so it is done while the tensor is at its smallest.
     for axis, (count, step) in changes[::-1] if math.prod(counts[:-1]) > math.prod(shape[2:-1]) else changes:
         if count == shape[axis] and (step == 1 or mode.endswith("linear")):
             continue
         if mode in SMOOTH_AXES:
             x = _smooth(x, axis, count, step, mode == "bicubic", align_corners)
+            continue
+        cells = _nearest(shape[axis], count, step, mode == "nearest-exact")
+        if np.array_equal(cells, np.repeat(np.arange(shape[axis]), count // shape[axis])):
+            repeats.append(axis)
         else:
-            x = _nearest(x, axis, count, step, mode == "nearest-exact")
-    return x.clone()  # repeated cells are views of one, and could not be written to
+            x = x.index_select(axis, tensor(cells))
+    # Repeated cells are views of one, and could not be written to.
+    return (_repeated(x, repeats, shape[:2] + counts) if repeats else x).clone()
 
 
 def upsample(

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
+import numpy as np
+
 from rushlight.core import Tensor, as_tensor, cat, is_grad_enabled, promote_types, stack
 from rushlight.core.data import to_array, unwritten
 from rushlight.core.functions.arguments import expect_tensor
@@ -151,12 +153,15 @@ def padded_to(steps: int, rows: Sequence[Tensor], batch_first: bool, value: floa
     # A copy, since each new set of lengths would be a new plan.
     node = unwritten((*((len(rows), steps) if batch_first else (steps, len(rows))), *rows[0]._shape[1:]), dtype)
     batch = to_array(node, writable=True)
+    padding = np.empty((steps - min([row._shape[0] for row in rows]), *node.shape[2:]), dtype.numpy)
+    padding.fill(value)  # NumPy copies this faster than it fills each gap
     for slot, row in zip(batch if batch_first else batch.swapaxes(0, 1), rows):
         length = row._shape[0]
+        gap = steps - length
         if side == "right":
-            slot[:length], slot[length:] = row._array(), value
+            slot[:length], slot[length:] = row._array(), padding[:gap]
         else:
-            slot[steps - length :], slot[: steps - length] = row._array(), value
+            slot[:gap], slot[gap:] = padding[:gap], row._array()
     return wrap(node)
 
 
