@@ -24,6 +24,7 @@ from rushlight.core.functions import (
     protocols,
     rearranging,
     reductions,
+    rounding,
     sampling,
     shapes,
     sorting,
@@ -59,17 +60,10 @@ class Methods:
     add = arithmetic.add
     addcdiv = arithmetic.addcdiv
     addcmul = arithmetic.addcmul
-    ceil = arithmetic.ceil
-    clamp = arithmetic.clamp
-    clamp_max = arithmetic.clamp_max
-    clamp_min = arithmetic.clamp_min
-    clip = arithmetic.clamp
     div = arithmetic.div
     divide = arithmetic.div
-    floor = arithmetic.floor
     floor_divide = arithmetic.floor_divide
     fmod = arithmetic.fmod
-    frac = arithmetic.frac
     lerp = arithmetic.lerp
     maximum = arithmetic.maximum
     minimum = arithmetic.minimum
@@ -82,13 +76,21 @@ class Methods:
     reciprocal = arithmetic.reciprocal
     relu = arithmetic.relu
     remainder = arithmetic.remainder
-    round = arithmetic.round
     sign = arithmetic.sign
     square = arithmetic.square
     sub = arithmetic.sub
     subtract = arithmetic.sub
     true_divide = arithmetic.div
-    trunc = arithmetic.trunc
+
+    ceil = rounding.ceil
+    clamp = rounding.clamp
+    clamp_max = rounding.clamp_max
+    clamp_min = rounding.clamp_min
+    clip = rounding.clamp
+    floor = rounding.floor
+    frac = rounding.frac
+    round = rounding.round
+    trunc = rounding.trunc
 
     acos = transcendental.acos
     acosh = transcendental.acosh

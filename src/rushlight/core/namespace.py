@@ -12,9 +12,12 @@ from rushlight.core.devices import (
 from rushlight.core.printing import set_printoptions
 from rushlight.graph.dtypes import DType as dtype, float32, float64, int8, int16, int32, int64, uint8
 from rushlight.core.functions.arithmetic import (
-    abs, abs as absolute, add, addcdiv, addcmul, ceil, clamp, clamp_max, clamp_min, clamp as clip, div, div as divide,
-    floor, floor_divide, fmod, frac, lerp, maximum, minimum, mul, mul as multiply, neg, neg as negative, positive, pow,
-    reciprocal, relu, remainder, round, sign, square, sub, sub as subtract, div as true_divide, trunc,
+    abs, abs as absolute, add, addcdiv, addcmul, div, div as divide, floor_divide, fmod, lerp, maximum, minimum, mul,
+    mul as multiply, neg, neg as negative, positive, pow, reciprocal, relu, remainder, sign, square, sub,
+    sub as subtract, div as true_divide,
+)
+from rushlight.core.functions.rounding import (
+    ceil, clamp, clamp_max, clamp_min, clamp as clip, floor, frac, round, trunc,
 )
 from rushlight.core.functions.comparison import (
     allclose, bitwise_and, bitwise_not, bitwise_or, bitwise_xor, eq, equal, ge, gt as greater, ge as greater_equal, gt,

@@ -161,11 +161,11 @@ def diff(
 
 @lru_cache(maxsize=256)
 def _grid(vectors: tuple[Shape, ...], swaps: bool) -> tuple[list[Shape], Shape]:
-    """Each vector's shape along its own axis, and the grid's."""
+    """For each vector a shape that broadcasts along its own axis, and the grid's."""
     rank = len(vectors)
     axes = swapped(rank, 0, 1) if swaps and rank > 1 else range(rank)
     shape = checked_shape(tuple([prod(vectors[axis]) for axis in axes]))
-    return [resized((1,) * rank, axis, shape[axis]) for axis in axes], shape
+    return [(shape[axis],) + (1,) * (rank - axis - 1) for axis in axes], shape
 
 
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
@@ -177,8 +177,8 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     if len({vector.dtype for vector in vectors}) != 1 or max(map(len, shapes)) > 1:
         raise RuntimeError("meshgrid() needs vectors or scalars, all of one dtype.")
     thin, shape = _grid(shapes, indexing == "xy")
-    grids = [vector._viewed(RESHAPE, own, own)._viewed(EXPAND, shape, shape) for vector, own in zip(vectors, thin)]
-    return tuple(grids)
+    lines = [vector._viewed(RESHAPE, own, own) if len(own) > 1 else vector for vector, own in zip(vectors, thin)]
+    return tuple([line._viewed(EXPAND, shape, shape) for line in lines])
 
 
 @fused
