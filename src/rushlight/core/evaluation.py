@@ -19,7 +19,8 @@ MAX_IMPORTED_BYTES = 256 * 2**20
 
 
 class _Engine:
-    lock = threading.RLock()  # evaluation rewrites nodes that threads may share, and plans share one arena
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # evaluation rewrites nodes that threads may share, and plans share one arena
 
 
 engine = _Engine()

@@ -55,7 +55,7 @@ def compute(roots: Iterable[Node], journal: Journal) -> None:
     nodes, outline, references, writes = _outline(roots, journal)
     if not nodes:
         return
-    key = tuple(outline + references + writes)
+    key = tuple(outline)
     schedule = known.schedules.get(key)
     if schedule is None:
         schedule = _schedule(nodes, len(nodes) - len(references), references, writes)
@@ -75,8 +75,8 @@ def _realise(subject: tuple[list[Node], list[int]], layouts: Sequence[object], b
 
 
 def _outline(roots: Iterable[Node], journal: Journal) -> tuple[list[Node], list[Any], list[int], list[Write]]:
-    """The pending roots and what they need, breadth first; their structure; the references to each pending node that
-    is no root; and the writes that replaced any of them."""
+    """The pending roots and what they need, breadth first; their outline; and the two lists with which that ends: the
+    references to each node that is no root, if it is pending, and the writes that replaced any of the nodes."""
     nodes: list[Node] = []
     places: dict[Node, int] = {}
     for node in roots:
@@ -105,6 +105,8 @@ def _outline(roots: Iterable[Node], journal: Journal) -> tuple[list[Node], list[
                 writes.append((places[old], places[storage.node], getrefcount(old), owns_memory(old)))
             else:
                 writes.append((places[old], None, 0, False))
+    outline += references
+    outline += writes
     return nodes, outline, references, writes
 
 

@@ -351,7 +351,7 @@ def write_through(whole: V, moves: Moves, value: V) -> V:
 
 def wrap(node: Node, edge: Step | None = None) -> Tensor:
     """A new tensor that holds `node`."""
-    storage = _blank(Storage)
+    storage = Storage()
     storage.node, storage.traced = node, False
     tensor = _assemble(storage, None, edge, node.shape, node.dtype)
     trace, pending = context.trace, context.pending

@@ -14,9 +14,10 @@ from rushlight.backends.cpu import runner
 from rushlight.backends.cpu.encoding import encode
 from rushlight.backends.cpu.loops import FAILED, FINISHED, FIRST_VALUE
 from rushlight.backends.cpu.memory import Block, Buffer
-from rushlight.backends.cpu.pool import pool
+from rushlight.backends.cpu.pool import current, pool
 from rushlight.backends.cpu.solo import SoloChoice
 from rushlight.backends.cpu.target import Target
+from rushlight.backends.cpu.threads import setting
 from rushlight.compiler.arena import aligned
 from rushlight.compiler.placement import ARENA, ERRORS, FIRST_INPUT, SCRATCH, Plan
 from rushlight.compiler.terms import INPUT, VIEW, Term
@@ -24,6 +25,7 @@ from rushlight.graph.affine import locate
 from rushlight.graph.node import PART
 
 RUNS_BEFORE_SHRINKING = 256
+LARGE_ARENA = 2**24  # bytes
 T = TypeVar("T")
 Table = ctypes.Array[ctypes.c_int64]
 Home = tuple[int, int | None]  # a result's buffer, among the inputs and then the new ones; and where a part starts
@@ -35,6 +37,7 @@ class _Arena:
     def __init__(self) -> None:
         self.block: Block | None = None
         self.oversized_runs = 0
+        self.is_large = False  # whether even a plan that needs none should count against it
 
     def address(self, size: int) -> int:
         block = self.block
@@ -45,6 +48,7 @@ class _Arena:
         del block
         self.block = None  # before the next is allocated
         self.block, self.oversized_runs = Block(size, reusable=False), 0
+        self.is_large = size > LARGE_ARENA
         return self.block.address
 
 
@@ -125,10 +129,8 @@ class Executable:
         """
         if self.leading:
             inputs = self.leading + inputs
-        results = _load(self.table, FIRST_INPUT, inputs, FIRST_INPUT + len(inputs), self.sizes)
-        made = results  # alive until the plan has run
-        if self.homes is not None:
-            results = _housed(self.homes, inputs + made)
+        made = _load(self.table, FIRST_INPUT, inputs, FIRST_INPUT + len(inputs), self.sizes)
+        results = made if self.homes is None else _housed(self.homes, inputs + made)
         self.errors[FINISHED] = 0
         try:
             self.launch(self.table)
@@ -140,9 +142,13 @@ class Executable:
 
     def launch(self, table: Table) -> None:
         """Run against a table that holds the inputs' and outputs' addresses, and raise if a check fails."""
-        threads, errors, choice = pool(), self.errors, self.choice
-        arena = table[ARENA] = _arena.address(self.arena_bytes + threads.threads * self.scratch_bytes)
-        table[SCRATCH] = arena + self.arena_bytes
+        threads, errors, choice = current.pool, self.errors, self.choice
+        if threads is None or threads.threads != setting.threads:
+            threads = pool()
+        size = self.arena_bytes + threads.threads * self.scratch_bytes
+        if size or _arena.is_large:
+            arena = table[ARENA] = _arena.address(size)
+            table[SCRATCH] = arena + self.arena_bytes
         if profiled is not None:
             self._run_profiled(table)
         elif choice is None:

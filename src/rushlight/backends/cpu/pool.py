@@ -78,7 +78,8 @@ class Pool:
 class _Current:
     """The process's pool, started by the first plan that runs."""
 
-    pool: Pool | None = None
+    def __init__(self) -> None:
+        self.pool: Pool | None = None
 
 
 current = _Current()

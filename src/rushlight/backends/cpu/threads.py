@@ -11,7 +11,11 @@ MAX_THREADS = 256
 
 
 class _Setting:
-    threads: int | None = None
+    def __init__(self) -> None:
+        self.threads: int | None = None
+
+
+setting = _Setting()
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -36,13 +40,13 @@ def default_threads() -> int:
 
 def get_num_threads() -> int:
     """How many threads run kernels."""
-    if _Setting.threads is None:
-        _Setting.threads = default_threads()
-    return _Setting.threads
+    if setting.threads is None:
+        setting.threads = default_threads()
+    return setting.threads
 
 
 def set_num_threads(count: int) -> None:
     """Set how many threads run kernels. Results do not depend on it."""
     if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
         raise ValueError(f"The number of threads must be a whole number from 1 to {MAX_THREADS}, not {count!r}.")
-    _Setting.threads = count
+    setting.threads = count
