@@ -14,8 +14,8 @@ from rushlight.backends.cpu.memory import Block, Buffer, as_array, copy_of
 from rushlight.core.context import context
 from rushlight.graph.affine import dense
 from rushlight.graph.dtypes import DType
+from rushlight.graph.moves import Moves, placed
 from rushlight.graph.node import DATA, PART, Node, Number, Shape, constant
-from rushlight.graph.views import Moves
 
 _blank = object.__new__
 
@@ -70,22 +70,12 @@ def _number(value: Number, dtype: DType) -> Node:
     return fresh_number(_converted(value, dtype).item(), dtype)
 
 
-@lru_cache(maxsize=4096)
-def _placed(layout: tuple[Any, ...], moves: Moves) -> tuple[int, tuple[Any, ...]] | None:
-    (shape, dtype, strides), start = layout[:3], 0
-    for op, attrs in moves:
-        if (moved := op.layout(shape, strides, attrs)) is None:
-            return None
-        start, strides, shape = start + moved[0], moved[1], op.shape(shape, attrs)
-    return start * dtype.itemsize, (shape, dtype, strides, PART)
-
-
 def alias(node: Node, moves: Moves) -> Node | None:
     """A view of a computed node that shares its memory, or None where the layout needs a copy."""
-    placed = _placed(node.attrs, moves)
-    if placed is None:
+    place = placed(node.attrs, moves)
+    if place is None:
         return None
-    offset, layout = placed
+    offset, layout = place
     return in_memory(layout, Buffer(node.data.address + offset, node.data))
 
 

@@ -8,10 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
+
 from rushlight.core.context import Journal, context, forbid_tracing
-from rushlight.core.data import resolved
+from rushlight.core.data import resolved, to_array
 from rushlight.core.pending import compute
-from rushlight.graph.node import DATA, Node
+from rushlight.graph.node import CONSTANT, DATA, Node
+from rushlight.graph.views import EXPAND
 
 MAX_PENDING = 4096  # operations
 TOTAL_PENDING = 512  # the same, when a scalar is updated in place
@@ -44,6 +47,16 @@ def computed(node: Node) -> Node:
     if node.op is not DATA or context.pending or context.checks:
         settle(node)
     return node
+
+
+def detached_values(node: Node) -> np.ndarray:
+    """Values that broadcast to the node's. They are a copy: a part of a whole would make that count as shared."""
+    while node.op is EXPAND:
+        node = node.args[0]
+    if node.op is CONSTANT:
+        return np.ndarray((), node.dtype.numpy, node.attrs[2])
+    node = resolved(node)
+    return to_array(node if node.op is DATA else computed(node)).copy()
 
 
 def settle(*wanted: Node, undo_from: int | None = None) -> None:

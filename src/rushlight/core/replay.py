@@ -20,9 +20,9 @@ from rushlight.core.tape import Step, Taped
 from rushlight.core.tensor import Tensor, wrap
 from rushlight.core.trace import Announced, Trace, announcements
 from rushlight.graph.elementwise import IDENTITY
+from rushlight.graph.moves import Moves
 from rushlight.graph.node import DATA, PLACEHOLDER, Node
 from rushlight.graph.program import Program, linearise
-from rushlight.graph.views import Moves
 
 if TYPE_CHECKING:
     from rushlight.backends.cpu.executable import Bound, Executable

@@ -6,7 +6,6 @@ This file holds what the engine needs. The operations are in `functions`, and `m
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any, Self
 from weakref import ref
@@ -14,15 +13,24 @@ from weakref import ref
 import numpy as np
 
 from rushlight.core.context import context
-from rushlight.core.data import alias, resolved, to_array
-from rushlight.core.evaluation import MAX_IMPORTED_BYTES, MAX_PENDING, TOTAL_PENDING, computed, engine, settle_if_large
+from rushlight.core.data import alias, to_array
+from rushlight.core.evaluation import (
+    MAX_IMPORTED_BYTES,
+    MAX_PENDING,
+    TOTAL_PENDING,
+    computed,
+    detached_values,
+    engine,
+    settle_if_large,
+)
 from rushlight.core.storage import Storage
 from rushlight.core.tape import Primitive, Step, Taped, step_for
 from rushlight.graph.affine import Strides, dense
 from rushlight.graph.dtypes import DType, bool_
 from rushlight.graph.elementwise import IDENTITY, WHERE
-from rushlight.graph.node import CONSTANT, DATA, Node, Op, Shape, V, applied, constant
-from rushlight.graph.views import EXPAND, PERMUTE, RESHAPE, SLICE, Moves, View
+from rushlight.graph.moves import Moves, follow, strides_after, write_through
+from rushlight.graph.node import DATA, Node, Op, Shape, applied, constant
+from rushlight.graph.views import PERMUTE, RESHAPE, SLICE, View
 
 if TYPE_CHECKING:
     from rushlight.core.methods import Methods
@@ -126,9 +134,8 @@ class Tensor(Methods):
         if view is not None:
             moves, sliced = view.moves, view.sliced
         if context.grad_enabled:
-            base, edge = (
-                (self, self._edge) if view is None else (self if view.base is None else view.base, self._tape())
-            )
+            base = self if view is None or view.base is None else view.base
+            edge = self._edge if view is None else self._tape()
         views: list[Tensor] = []
         for attrs, shape in wanted:
             step = edges[len(views)] if edges is not None else edge and Primitive((edge,), op, attrs, (self._shape,))
@@ -141,7 +148,7 @@ class Tensor(Methods):
         """The strides that this view would have over row-major storage. They decide whether a reshape aliases."""
         shape = self._storage.node.shape
         strides = dense(shape) if context.trace is None else context.trace.strides.get(self._storage, dense(shape))
-        return strides if self._view is None else _strides_after(shape, strides, self._view.moves)
+        return strides if self._view is None else strides_after(shape, strides, self._view.moves)
 
     def _write(self, value: Tensor) -> Self:
         """Take `value`, which has this tensor's shape and type, in place."""
@@ -173,7 +180,7 @@ class Tensor(Methods):
             if op is not SLICE and op is not RESHAPE and op is not PERMUTE:  # others may repeat an element
                 return False
         with engine.lock:
-            values = _detached_values(value._read())
+            values = detached_values(value._read())
             if not storage.is_private():
                 storage.node = computed(storage.node)
                 storage.make_private()
@@ -311,42 +318,9 @@ def _assemble(storage: Storage, view: Viewing | None, edge: Step | None, shape: 
     return tensor
 
 
-@lru_cache(maxsize=4096)
-def _strides_after(shape: Shape, strides: Strides, moves: Moves) -> Strides:
-    for op, attrs in moves:
-        layout, shape = op.layout(shape, strides, attrs), op.shape(shape, attrs)
-        strides = dense(shape) if layout is None else layout[1]
-    return strides
-
-
-def _detached_values(node: Node) -> np.ndarray:
-    """Values that broadcast to the node's. They are a copy: a part of a whole would make that count as shared."""
-    while node.op is EXPAND:
-        node = node.args[0]
-    if node.op is CONSTANT:
-        return np.ndarray((), node.dtype.numpy, node.attrs[2])
-    node = resolved(node)
-    return to_array(node if node.op is DATA else computed(node)).copy()
-
-
 def _stand_in(tensor: Tensor) -> Node:
     """Enough of a node to record a view's step, which keeps no values."""
     return Node(DATA, (), None, tensor._shape, tensor.dtype)
-
-
-def follow(value: V, moves: Moves) -> V:
-    for op, attrs in moves:
-        value = value.apply(op, (value,), attrs)
-    return value
-
-
-def write_through(whole: V, moves: Moves, value: V) -> V:
-    sources = [whole]
-    for move in moves[:-1]:
-        sources.append(follow(sources[-1], (move,)))
-    for source, (op, attrs) in reversed(list(zip(sources, moves))):
-        value = op.write(source, value, attrs)
-    return value
 
 
 def wrap(node: Node, edge: Step | None = None) -> Tensor:

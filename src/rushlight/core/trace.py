@@ -17,12 +17,12 @@ from rushlight.core.context import context
 from rushlight.core.data import fresh_number
 from rushlight.core.storage import Storage
 from rushlight.core.tape import Step
-from rushlight.core.tensor import Tensor, follow, wrap, write_through
+from rushlight.core.tensor import Tensor, wrap
 from rushlight.graph.affine import Strides
 from rushlight.graph.dtypes import DType, float64, int64
 from rushlight.graph.elementwise import CHECK, Failure
+from rushlight.graph.moves import Moves, follow, write_through
 from rushlight.graph.node import PLACEHOLDER, Node, Number, Shape
-from rushlight.graph.views import Moves
 
 T = TypeVar("T")
 

@@ -58,9 +58,6 @@ class View(Op):
         return reshape(value, source.shape)
 
 
-Moves = tuple[tuple[View, Any], ...]  # views, each with its attrs, applied in order
-
-
 class Reshape(View):
     """attrs: the new shape."""
 
