@@ -76,6 +76,30 @@ def test_batches_match_pytorch(example, options):
         assert [type(batch) for batch in ours] == [type(batch) for batch in theirs]
 
 
+VIEWS = {
+    "rows": lambda x, at: x[at],
+    "numbers": lambda x, at: x[:, 1, 2][at],
+    "windows": lambda x, at: x[at : at + 2],
+    "strided windows": lambda x, at: x[at : at + 3 : 2],
+    "parts of rows": lambda x, at: x[at, 1:],
+    "columns": lambda x, at: x[:, at % 3],
+    "rows of a transpose": lambda x, at: x.permute(2, 1, 0)[at],
+    "rows of a copy": lambda x, at: x.mT.flatten(1)[at],
+    "rows backwards": lambda x, at: x.flip(0, 1)[at],
+    "rows of pending values": lambda x, at: (x + at)[at],
+    "rows of two tensors": lambda x, at: (x if at % 2 else x.clone().mul_(2))[at],
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_collate_copies_views_of_one_tensor(name):
+    array = np.random.default_rng(0).normal(size=(7, 3, 5))
+    x, order = rushlight.tensor(array), [4, 0, 3, 3, 1]
+    batch = default_collate([VIEWS[name](x, at) for at in order])
+    x.zero_()
+    np.testing.assert_array_equal(batch.numpy(), torch.stack([VIEWS[name](torch.tensor(array), at) for at in order]))
+
+
 def test_collate_keeps_gradients():
     x = rushlight.tensor([1.0, 2.0], requires_grad=True)
     default_collate([x * 2, x * 3]).sum().backward()

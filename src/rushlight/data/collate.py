@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rushlight.core import from_numpy, stack
-from rushlight.core.tensor import Tensor
+from rushlight.core.data import alias, to_array, unwritten
+from rushlight.core.tensor import Tensor, wrap
 from rushlight.core.trace import is_tracing
 from rushlight.data.arguments import as_array
+from rushlight.graph.node import DATA
+from rushlight.graph.views import SLICE, Region, band
 
 
 def container_like(example: Any, fields: Iterable[Any]) -> Any:
@@ -30,19 +33,42 @@ def _from_numpy(array: np.ndarray) -> Tensor:
     return from_numpy(array)
 
 
+def _arrays(tensors: Sequence[Tensor]) -> Iterator[Any]:
+    """Their values. Rows and windows of one tensor, such as a data set's `self.x[index]`, are cut from one array."""
+    wholes: dict[Any, tuple[Any, Region | None]] = {}
+    for tensor in tensors:
+        view, storage = tensor._view, tensor._storage
+        if view is not None and view.moves[-1][0] is SLICE and storage.node.op is DATA:
+            key, region = (storage, view.moves[:-1]), view.moves[-1][1]
+            if key not in wholes:
+                node = alias(storage.node, key[1])
+                wholes[key] = (to_array(node), band(node.shape, 0, 0, 0)[1:]) if node and node.shape else (None, None)
+            whole, uncut = wholes[key]
+            if region[1:] == uncut and region[0][1] == 1:
+                start, _, count = region[0]
+                yield whole[start] if count is None else whole[start : start + count]
+                continue
+        yield tensor._array()
+
+
 def _stacked(batch: Sequence[Any]) -> Tensor:
-    shapes = {tuple(np.shape(item) if not isinstance(item, Tensor) else item._shape) for item in batch}
-    if len(shapes) > 1:
-        first, second = sorted(shapes)[:2]
+    are_tensors = all(isinstance(item, Tensor) for item in batch)
+    if len(shapes := {item._shape for item in batch} if are_tensors else set(map(np.shape, batch))) > 1:
+        first, second = sorted(map(tuple, shapes))[:2]
         raise RuntimeError(
             f"The examples of a batch must have equal shapes, but two have {first} and {second}. "
             "Resize them, or pass a collate_fn that pads them."
         )
-    if all(isinstance(item, Tensor) for item in batch) and (
-        is_tracing() or any(item.requires_grad or item.dtype is not batch[0].dtype for item in batch)
-    ):
+    if not are_tensors:
+        return _from_numpy(np.array(list(map(as_array, batch))))
+    dtype = batch[0].dtype
+    if is_tracing() or any(item._tape() is not None or item.dtype is not dtype for item in batch):
         return stack(list(batch))
-    return _from_numpy(np.stack([as_array(item) for item in batch]))  # a copy needs no kernel for each batch size
+    node = unwritten((len(batch), *batch[0]._shape), dtype)  # a copy needs no kernel for each batch size
+    rows = to_array(node, writable=True)
+    for row, values in enumerate(_arrays(batch)):
+        rows[row] = values
+    return wrap(node)
 
 
 def default_collate(batch: Sequence[Any]) -> Any:

@@ -53,7 +53,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         self.tensors = tensors
 
     def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
-        return tuple(tensor[index] for tensor in self.tensors)
+        return tuple([tensor[index] for tensor in self.tensors])
 
     def __len__(self) -> int:
         return self.tensors[0]._shape[0]
@@ -94,9 +94,10 @@ class ConcatDataset(Dataset[T_co]):
         self.cumulative_sizes = list(accumulate(map(len, self.datasets)))
 
     def __getitem__(self, index: Any) -> T_co:
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"Index {index} is out of range for {len(self)} examples.")
-        index = int(index) % len(self)
+        count = len(self)
+        if not -count <= index < count:
+            raise IndexError(f"Index {index} is out of range for {count} examples.")
+        index = int(index) % count
         part = bisect_right(self.cumulative_sizes, index)
         return self.datasets[part][index - (self.cumulative_sizes[part - 1] if part else 0)]
 
