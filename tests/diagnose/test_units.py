@@ -17,6 +17,7 @@ def biased(layer, bias, count):
         (F.relu, -50, 0.25, 0),
         (F.relu_, -50, 0.25, 0),
         (lambda x: x.clamp(min=0), -50, 0.25, 0),
+        (lambda x: x.clamp(0, 6), -50, 0.25, 0),
         (lambda x: rushlight.maximum(rushlight.zeros_like(x), x), -50, 0.25, 0),
         (lambda x: rushlight.where(x > 0, x, 0), -50, 0.25, 0),
         (F.gelu, -50, 0.25, 0),
@@ -104,6 +105,6 @@ def test_identical_units():
 
 
 def test_a_mask_is_no_activation_and_a_last_clamp_is_final():
-    model = Net(lambda self, x: self.layer(x).masked_fill(x > 0, 0).clamp(min=0), layer=nn.Linear(4, 4))
+    model = Net(lambda self, x: self.layer(x).masked_fill(x > 0, 0).clamp(-1, 1).clamp(min=0), layer=nn.Linear(4, 4))
     (activation,) = diagnose.unit_health(model, rushlight.randn(64, 4)).activations
     assert (activation.function, activation.final) == ("relu", True)

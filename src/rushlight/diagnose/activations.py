@@ -59,6 +59,10 @@ def _in_call(step: CallStep) -> Iterator[Site]:
         slope = step.backward(Bundle({0: views.expand(constant(1, output.dtype), output.shape)}), False)[0]
         if slope is not None:
             yield Site(name, wrap(output), wrap(slope))
+    elif name == "clamp":  # between two bounds; from zero up it is a ReLU, however it is then capped
+        x, low = step.args[:2]
+        if not any(step.edges[1:]) and not wrap(low)._array().any() and (wrap(x)._array() < 0).any():
+            yield Site("relu", wrap(RELU(x)))
     elif any(line[0] in PRIMITIVES for line in traced.body.program.lines):
         known: dict[object, Node] = {}
         inline(traced.body.program, [*step.args, *traced.constants], known)
