@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -90,23 +89,25 @@ def settle_if_large(most: int = MAX_PENDING) -> None:
         settle()
 
 
-@contextmanager
-def transaction() -> Iterator[None]:
+class transaction:
     """Compute the block's writes as it ends. They all take effect, or none does."""
-    if context.trace is not None:
-        context.trace.transacted = True
-    settle_if_large()
-    journal = context.journal
-    start, context.in_transaction = len(journal), context.in_transaction + 1
-    try:
-        yield
-    except BaseException:
-        _undo(journal, start)
-        raise
-    finally:
-        context.in_transaction -= 1
-    if not context.in_transaction:
-        settle(undo_from=start if journal is context.journal else 0)
+
+    __slots__ = ("journal", "start")
+
+    def __enter__(self) -> None:
+        if context.trace is not None:
+            context.trace.transacted = True
+        settle_if_large()
+        self.journal = context.journal
+        self.start = len(self.journal)
+        context.in_transaction += 1
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        context.in_transaction = depth = context.in_transaction - 1
+        if error is not None:
+            _undo(self.journal, self.start)
+        elif not depth:
+            settle(undo_from=self.start if self.journal is context.journal else 0)
 
 
 def _forget(pending: list[Any], checks: list[Node], journal: Journal) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +92,9 @@ def _body_of(kernel: Kernel, places: dict[Any, Place], checks: Checks) -> tuple[
             operands.append(write)
             if write.free_axis is not None:
                 integers += places[write.buffer].strides[write.free_axis], write.buffer.shape[write.free_axis]
-    return Body(tuple(instructions), tuple(stores)), operands, integers
+    indexed = [access.buffer for access in operands if access.free_axis is not None]
+    is_near = all(sum(map(mul, each.shape, map(abs, places[each].strides))) < 2**31 for each in indexed)
+    return Body(tuple(instructions), tuple(stores), is_near), operands, integers
 
 
 def _is_copy(body: Body) -> bool:

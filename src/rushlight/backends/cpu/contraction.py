@@ -13,9 +13,10 @@ from rushlight.compiler.builder import Builder, Order
 from rushlight.compiler.kernels import axes_of
 from rushlight.compiler.lowering import Rule
 from rushlight.compiler.request import Machine
-from rushlight.compiler.terms import Hints, Split, Term
+from rushlight.compiler.terms import SUM, Hints, Split, Term
 from rushlight.graph.affine import Strides, dense, entry, order_of, select
 from rushlight.graph.dtypes import DType
+from rushlight.graph.elementwise import MUL
 from rushlight.graph.node import Op, Shape
 from rushlight.graph.products import CONTRACT, Labels
 
@@ -164,6 +165,9 @@ def _choose(problem: _Problem) -> _Choice:
 
 def _contract(builder: Builder, args: Sequence[Term], attrs: Any) -> Term:
     a, b, *ranges = args
+    if attrs[0] == attrs[1] and not attrs[2] and len(attrs) == 3:  # a tile of one sum would wait for each addition
+        total = builder.reduce(SUM, builder.map(MUL, [a, b]), tuple(range(len(a.shape))))
+        return builder.reshape(total, ())
     hints = attrs[3] if len(attrs) > 3 else Hints()
     sizes = dict(zip(attrs[0] + attrs[1], a.shape + b.shape))
     numbers = {label: number for number, label in enumerate(sizes)}

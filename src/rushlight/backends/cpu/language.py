@@ -157,6 +157,13 @@ class Value(Lanes):
             value = combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
         return value
 
+    def any(self) -> Value:
+        """Whether any lane of a mask is set."""
+        if self.lanes == 1:
+            return self
+        bits = self.k.emit(f"bitcast {self} to i{self.lanes}")
+        return self.k.value(f"icmp ne i{self.lanes} {bits}, 0", bool_)
+
     def pointer(self, dtype: DType = int64) -> Pointer:
         """This integer as an address."""
         return Pointer(self.k, self.k.emit(f"inttoptr {self} to ptr"), dtype)

@@ -25,6 +25,7 @@ FAILED, FINISHED, FIRST_VALUE = range(3)  # the cells of the errors slot; each c
 GATHER_COST = 16
 SPACED = 2, 3, 4  # strides at which whole vectors are loaded and shuffled
 SCALAR_MOVE_COST = 0.6
+LONG_RUN, MOST_LANES = 256, 32  # of a reduction along its vectors
 WIDE_FROM = 4096  # a longer float32 sum in one register would lose digits
 
 
@@ -50,6 +51,11 @@ class Body(NamedTuple):
 
     instructions: tuple[Instruction, ...]
     stores: tuple[Store, ...]
+    is_near: bool = True  # whether offsets into what it gathers from and scatters to fit in 32 bits
+
+    @property
+    def has_positions(self) -> bool:
+        return any(each.op in (FETCH, COUNT) for each in self.instructions)
 
 
 class LoopSpec(NamedTuple):
@@ -108,6 +114,12 @@ def bind(body: Body, space: Shape, strides: tuple[Strides, ...], machine: Machin
     axes = [axis for axis in axes if axis not in reduced] + reduced
     position = len(axes) - 1 - axes[::-1].index(vector)
     kept = len(axes) - len(reduced)
+    is_light = arithmetic <= 2 and all(abs(stride) <= 1 for stride in vector.strides) and not body.has_positions
+    if position >= kept and lanes > 1 and is_light and vector.extent >= LONG_RUN:
+        # One register would wait for its own last result at each step. Several make one wider vector.
+        widest = max(each.dtype.itemsize for each in body.instructions)
+        room = machine.registers * machine.vector_bytes // (4 * widest * len(body.stores))
+        lanes = max(lanes, min(4 * lanes, MOST_LANES, 1 << room.bit_length() - 1))
     vectors, tail = divmod(vector.extent, lanes)
     unroll = min(vectors, 1)
     if position < kept < len(axes) and vectors and lanes > 1:  # several accumulators, and whole cache lines
@@ -159,7 +171,7 @@ class _Point:
 class _Generator:
     def __init__(self, k: Kernel, spec: LoopSpec) -> None:
         self.k, self.spec = k, spec
-        instructions, stores = spec.body
+        instructions, stores, _ = spec.body
         self.loops = [take(k, pattern) for pattern in spec.axes]
         self.pointers: dict[int, Pointer] = {}
         self.extras: dict[object, list[Value]] = {}  # the integers passed for an instruction or a store
@@ -225,10 +237,11 @@ class _Generator:
         spread: Any = 0 if lanes == 1 else stride.number
         if position is not None:
             step, count = extras
-            inside = position.within(count) * step
-            if inside.lanes > 1:
-                return pointer, inside + self.k.lane_numbers(lanes) * stride
-            pointer += inside
+            if position.lanes > 1:
+                kind = int32 if self.spec.body.is_near else int64
+                inside = position.cast(kind).within(count.cast(kind)) * step.cast(kind)
+                return pointer, inside + self.k.lane_numbers(lanes, kind) * stride.cast(kind)
+            pointer += position.within(count) * step
         return pointer, self.k.lane_numbers(lanes) * stride if spread is None else spread
 
     def load(self, pointer: Pointer, spread: Any, mask: Value | None) -> Value:
@@ -279,7 +292,7 @@ class _Generator:
         failing = ~ok if mask is None or ok.lanes == 1 else ~ok & mask
         errors = self.k.operand(len(self.spec.walks), int64)
         # The first failure stands: later checks see the 0 that it left.
-        with self.k.when(failing.fold(Value.__or__)), self.k.when(errors[FAILED].equals(0)):
+        with self.k.when(failing.any()), self.k.when(errors[FAILED].equals(0)):
             bits = value.cast(float64).reinterpret(int64) if value.dtype.is_floating_point else value.cast(int64)
             errors[check + FIRST_VALUE] = bits.unless(~failing, -(2**63)).fold(COMBINE[MAX])
             errors[FAILED] = check + 1
