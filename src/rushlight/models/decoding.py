@@ -127,10 +127,12 @@ def _best_continuations(scores: np.ndarray, ended: np.ndarray, logits: Tensor, e
     (batch, width), vocabulary = scores.shape, logits._shape[-1]
     if not 0 <= end < vocabulary:
         raise ValueError(f"The end token {end} is not in the vocabulary of {vocabulary} tokens.")
-    gains = logits.log_softmax(-1).numpy().reshape(batch, width, vocabulary)
-    gains = np.where(ended[..., None], np.where(np.arange(vocabulary) == end, 0, -inf), gains)
+    count = min(width, vocabulary)  # no beam has more continuations among the best than that
+    gains, tokens = (each.numpy().reshape(batch, width, count) for each in logits.log_softmax(-1).topk(count))
+    gains = np.where(ended[..., None], np.where(np.arange(count) == 0, 0, -inf), gains)
+    tokens = np.where(ended[..., None], end, tokens).reshape(batch, width * count)
     if np.isnan(gains).any():
         raise ValueError("The model gave NaN for the next token's probabilities, so no sequence can be chosen.")
-    totals = (scores[..., None] + gains).reshape(batch, width * vocabulary)
+    totals = (scores[..., None] + gains).reshape(batch, width * count)
     best = np.argpartition(-totals, width - 1, 1)[:, :width]
-    return np.take_along_axis(totals, best, 1), *np.divmod(best, vocabulary)
+    return np.take_along_axis(totals, best, 1), best // count, np.take_along_axis(tokens, best, 1)
