@@ -67,7 +67,8 @@ class Adam(RuleOptimizer):
     ) -> None:
         super().__init__(params, options(locals()))
 
-    def _slots(self, group: Group) -> tuple[str, ...]:
+    @staticmethod
+    def _slots(group: Group) -> tuple[str, ...]:
         return "step", "exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else [])
 
     def _check_options(self, group: Group) -> None:

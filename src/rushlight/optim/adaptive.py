@@ -60,7 +60,8 @@ class RMSprop(RuleOptimizer):
     ) -> None:
         super().__init__(params, options(locals()))
 
-    def _slots(self, group: Group) -> tuple[str, ...]:
+    @staticmethod
+    def _slots(group: Group) -> tuple[str, ...]:
         optional = {"momentum_buffer": group["momentum"], "grad_avg": group["centered"]}
         return "step", "square_avg", *[name for name, needed in optional.items() if needed]
 
@@ -107,7 +108,8 @@ class Adagrad(RuleOptimizer):
     ) -> None:
         super().__init__(params, options(locals()))
 
-    def _slots(self, group: Group) -> tuple[str, ...]:
+    @staticmethod
+    def _slots(group: Group) -> tuple[str, ...]:
         return "step", "sum"
 
     def _initial(self, name: str, group: Group, entry: dict[str, Any]) -> float:
@@ -157,7 +159,8 @@ class Adadelta(RuleOptimizer):
     ) -> None:
         super().__init__(params, options(locals()))
 
-    def _slots(self, group: Group) -> tuple[str, ...]:
+    @staticmethod
+    def _slots(group: Group) -> tuple[str, ...]:
         return "step", "square_avg", "acc_delta"
 
     def _check_options(self, group: Group) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import repeat
 from numbers import Real
 from typing import Any, ClassVar
@@ -25,35 +25,45 @@ Group = dict[str, Any]
 OFF_AT_ZERO = frozenset({"weight_decay", "momentum", "dampening", "lr_decay"})  # the rule then gets None
 NEVER_NEGATIVE = "lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value"
 
-_unwatched = dict.__getitem__  # a watched read would make every new learning rate a new trace
+# A watched read would make every new learning rate a new trace.
+_unwatched, _unwatched_or_none = dict.__getitem__, dict.get
 
 
 @lru_cache(maxsize=256)
-def _fused_step(kind: Any, switches: tuple[Any, ...], numbers: tuple[str, ...], slots: tuple[str, ...]) -> Any:
-    """A function of the numbers that are on, and then of each parameter followed by its gradient and its state."""
+def _fused_step(kind: Any, switches: tuple[Any, ...], numbers: tuple[str, ...]) -> tuple[Any, tuple[str, ...]]:
+    """A function of the numbers that are on and each parameter with its gradient and state; and the state's names."""
+    fixed = dict.fromkeys(kind._numbers) | dict(zip(kind._switches, switches))
+    slots = kind._slots(fixed | dict.fromkeys(numbers, True))
 
     @fused
     def optimizer_step(*values: Any) -> None:
-        options = dict.fromkeys(kind._numbers) | dict(zip(kind._switches + numbers, switches + values))
         for start in range(len(numbers), len(values), 2 + len(slots)):
             parameter, grad, *state = values[start : start + 2 + len(slots)]
-            kind._rule(parameter, grad, **dict(zip(slots, state)), **options)
+            kind._rule(parameter, grad, **dict(zip(slots, state)), **fixed | dict(zip(numbers, values)))
 
-    return optimizer_step
+    return optimizer_step, slots
 
 
 @lru_cache(maxsize=256)
-def _kept_number(value: float, *place: object) -> Tensor:
-    """One for each place: if equal numbers were merged, a plan's key would depend on their values."""
-    return wrap(fresh_number(value, float64))
+def _latest(*place: object) -> dict[float, Tensor]:
+    """An option's value as a tensor. If equal ones in two places were merged, a plan's key would depend on values."""
+    return {}
 
 
-def _scalar(group: Group, name: str, position: int | None = None) -> Tensor:
-    def current() -> float:
-        value = _unwatched(group, name)
-        return float(value if position is None else value[position])
+def _current(group: Group, name: str, position: int | None) -> float:
+    return float(_unwatched(group, name) if position is None else _unwatched(group, name)[position])
 
-    return _kept_number(current(), id(group), name, position) if context.trace is None else live(current)
+
+def _number(group: Group, name: str, position: int | None = None) -> Any:
+    if name == "betas" and position is None:
+        return _number(group, name, 0), _number(group, name, 1)
+    if context.trace is not None:
+        return live(partial(_current, group, name, position))
+    value, latest = _current(group, name, position), _latest(id(group), name, position)
+    if (tensor := latest.get(value)) is None:
+        latest.clear()
+        tensor = latest[value] = wrap(fresh_number(value, float64))
+    return tensor
 
 
 def descent(parameter: Tensor, grad: Tensor, maximize: bool, weight_decay: Tensor | None) -> Tensor:
@@ -69,8 +79,9 @@ class RuleOptimizer(Optimizer):
     _numbers: ClassVar[tuple[str, ...]]  # options that reach the rule as float64 tensors, and may change freely
     _switches: ClassVar[tuple[str, ...]]  # options that reach it as they are; each new value compiles again
 
-    def _slots(self, group: Group) -> tuple[str, ...]:
-        """The names of the state that each parameter needs."""
+    @staticmethod
+    def _slots(group: Group) -> tuple[str, ...]:
+        """The names of the state that each parameter needs. Of a number, `group` says only whether it is on."""
         raise NotImplementedError
 
     def _initial(self, name: str, group: Group, entry: dict[str, Any]) -> float:
@@ -89,52 +100,45 @@ class RuleOptimizer(Optimizer):
 
     @no_grad()
     def _update(self, group: Group) -> None:
-        pairs = [(parameter, grad) for parameter in group["params"] if (grad := parameter.grad) is not None]
-        if not pairs:
+        switches, names, in_tensors = guard(partial(self._structure, group))
+        step, slots = _fused_step(type(self), switches, names)  # type: ignore[arg-type]
+        tensors: list[Tensor] = []
+        storages, state = set(), self.state
+        for parameter in group["params"]:
+            if (grad := parameter.grad) is not None:
+                storages.add(parameter._storage)
+                tensors += parameter, grad
+                entry = _unwatched(state, parameter)
+                for name in slots:
+                    tensor = _unwatched_or_none(entry, name)
+                    tensors.append(self._new_state(name, group, parameter) if tensor is None else tensor)
+        if not tensors:
             return
-        switches, names, _ = guard(lambda: self._structure(group))
-        numbers = [self._number(group, name) for name in names]
-        slots, tensors = self._with_state(group, pairs)
-        step = _fused_step(type(self), switches, names, slots)  # type: ignore[arg-type]
-        # One call reads every parameter before it writes any, so those that share memory must take turns.
-        shared = len({parameter._storage for parameter, _ in pairs}) < len(pairs)
-        size = len(tensors) // len(pairs) if shared else len(tensors)
-        for start in range(0, len(tensors), size):
-            step(*numbers, *tensors[start : start + size])
+        numbers = [group[name].reshape(()).double() if name in in_tensors else _number(group, name) for name in names]
+        size = 2 + len(slots)
+        if len(storages) * size == len(tensors):
+            step(*numbers, *tensors)
+        else:  # one call reads every parameter before it writes any, so those that share memory must take turns
+            for start in range(0, len(tensors), size):
+                step(*numbers, *tensors[start : start + size])
 
     def _structure(self, group: Group) -> tuple[tuple[Any, ...], tuple[str, ...], list[str]]:
         """All that shapes the graph: the switches, the numbers that are on, and those of them that are tensors."""
-        names, tensors = [], []
+        names, in_tensors = [], []
         for name in self._numbers:
             if isinstance(value := _unwatched(group, name), Tensor):
-                tensors.append(name)
+                in_tensors.append(name)
             elif not value and name in OFF_AT_ZERO:
                 continue
             names.append(name)
-        return tuple(map(_unwatched, repeat(group), self._switches)), tuple(names), tensors
+        return tuple(map(_unwatched, repeat(group), self._switches)), tuple(names), in_tensors
 
-    def _number(self, group: Group, name: str) -> Any:
-        if isinstance(_unwatched(group, name), Tensor):
-            return group[name].reshape(()).double()
-        return (_scalar(group, name, 0), _scalar(group, name, 1)) if name == "betas" else _scalar(group, name)
-
-    def _with_state(self, group: Group, pairs: list[tuple[Tensor, Tensor]]) -> tuple[tuple[str, ...], list[Tensor]]:
-        """The names of the state, and each parameter followed by its gradient and its state."""
-        # State is made outside any trace and before the first step, which then has the same graph as all later ones.
-        trace, context.trace = context.trace, None
-        try:
-            slots, state = self._slots(group), self.state
-            tensors: list[Tensor] = []
-            for pair in pairs:
-                tensors += pair
-                entry = _unwatched(state, pair[0])
-                for name in slots:
-                    if (tensor := dict.get(entry, name)) is None:
-                        tensor = entry[name] = _filled(name, pair[0], self._initial(name, group, entry))
-                    tensors.append(tensor)
-            return slots, tensors
-        finally:
-            context.trace = trace
+    def _new_state(self, name: str, group: Group, parameter: Tensor) -> Tensor:
+        """It is made outside any trace and before the first step, which then has the same graph as all later ones."""
+        with untraced():
+            entry = self.state[parameter]
+            entry[name] = _filled(name, parameter, self._initial(name, group, entry))
+            return entry[name]
 
     def _state_objects(self) -> Iterator[object]:
         for parameter, entry in dict.items(self.state):

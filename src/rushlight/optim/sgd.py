@@ -63,7 +63,8 @@ class SGD(RuleOptimizer):
     ) -> None:
         super().__init__(params, options(locals()))
 
-    def _slots(self, group: Group) -> tuple[str, ...]:
+    @staticmethod
+    def _slots(group: Group) -> tuple[str, ...]:
         if not group["momentum"]:
             return ()
         return ("step", "momentum_buffer") if group["dampening"] else ("momentum_buffer",)

@@ -5,25 +5,32 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from rushlight.backends.cpu.memory import check_fits
 from rushlight.core import Tensor, tensor
 from rushlight.core.data import from_array
-from rushlight.core.functions.arguments import check_floating, expect_tensor
+from rushlight.core.functions.arguments import check_floating, expect_tensor, resized
 from rushlight.core.functions.spatial.convolution import convolve
 from rushlight.core.functions.spatial.padding import pad
 from rushlight.core.functions.spatial.pooling import adaptive_avg_pool
 from rushlight.core.functions.spatial.sizes import Sizes, check_layout, per_axis
 from rushlight.core.fused import fused
-from rushlight.core.tensor import wrap
-from rushlight.graph.dtypes import DType
+from rushlight.core.tensor import record, wrap
+from rushlight.graph.dtypes import DType, int64
+from rushlight.graph.indexing import GATHER
 from rushlight.graph.node import Node, Shape, ShapeError, checked_shape
 
 SMOOTH_AXES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 MODES = "nearest", "nearest-exact", "area", *SMOOTH_AXES
 CUBIC_SLOPE = -0.75  # of Keys' cubic at distance 1
+
+
+def _picked(x: Tensor, axis: int, cells: np.ndarray) -> Tensor:
+    """`index_select` without its check, for cells that are known to exist."""
+    return record(GATHER, (x, from_array(cells.reshape(resized((1,) * x.dim(), axis, -1)), int64)), axis)
 
 
 def _nearest(size: int, count: int, step: float, centred: bool) -> np.ndarray:
@@ -54,7 +61,7 @@ def _smooth(x: Tensor, axis: int, count: int, step: float, cubic: bool, align_co
     for offset in (-1, 0, 1, 2) if cubic else (0, 1):
         cells = np.floor(places) + offset
         weights = _cubic(abs(places - cells)) if cubic else 1 - abs(places - cells)
-        picked = x.index_select(axis, tensor(cells.clip(0, size - 1).astype(np.int64)))
+        picked = _picked(x, axis, cells.clip(0, size - 1).astype(np.int64))
         terms.append(picked * tensor(weights.reshape(count, *[1] * (x.dim() - axis - 1)), dtype=x.dtype))
     return sum(terms[1:], terms[0])
 
@@ -73,10 +80,10 @@ def _counts_and_steps(
             raise ShapeError(f"interpolate expects {len(space)} factors, for {tuple(space)}, but got {scale_factor}.")
         counts = per_axis("The new size", [math.floor(old * each) for old, each in zip(space, factors)], len(space))
         if not recompute:
-            return counts, [1 / factor for factor in factors]
+            return counts, [float(1 / factor) for factor in factors]
     else:
         raise ValueError("interpolate takes either size or scale_factor.")
-    return counts, [float(np.divide(old, count)) for old, count in zip(space, counts)]
+    return counts, [old / count for old, count in zip(space, counts)]
 
 
 def interpolate(
@@ -105,16 +112,17 @@ def interpolate(
     elif align_corners is not None:
         raise ValueError(f"align_corners applies to the modes {tuple(SMOOTH_AXES)}, not to {mode!r}.")
     counts, steps = _counts_and_steps(shape[2:], size, scale_factor, recompute_scale_factor)
-    check_fits(math.prod(checked_shape(shape[:2] + counts)) * x.dtype.itemsize)
-    if mode == "area":
-        return adaptive_avg_pool(axes, x, counts)
-    return _resized(x, counts, tuple(map(float, steps)), mode, bool(align_corners))
+    return _resized(x, mode, bool(align_corners), *counts, *steps)
 
 
 @fused
-def _resized(x: Tensor, counts: tuple[int, ...], steps: tuple[float, ...], mode: str, align_corners: bool) -> Tensor:
-    shape, changes = x._shape, list(enumerate(zip(counts, steps), 2))
-    repeats = []
+def _resized(x: Tensor, mode: str, align_corners: bool, *counts_and_steps: Any) -> Tensor:
+    shape, axes = x._shape, x.dim() - 2
+    counts, steps = counts_and_steps[:axes], counts_and_steps[axes:]
+    check_fits(math.prod(checked_shape(shape[:2] + counts)) * x.dtype.itemsize)
+    if mode == "area":
+        return adaptive_avg_pool(axes, x, counts)
+    changes, repeats = list(enumerate(zip(counts, steps), 2)), []
     # Work along the last axis costs most for each element, so it is done while the tensor is at its smallest.
     for axis, (count, step) in changes[::-1] if math.prod(counts[:-1]) > math.prod(shape[2:-1]) else changes:
         if count == shape[axis] and (step == 1 or mode.endswith("linear")):
@@ -126,7 +134,7 @@ def _resized(x: Tensor, counts: tuple[int, ...], steps: tuple[float, ...], mode:
         if np.array_equal(cells, np.repeat(np.arange(shape[axis]), count // shape[axis])):
             repeats.append(axis)
         else:
-            x = x.index_select(axis, tensor(cells))
+            x = _picked(x, axis, cells)
     # Repeated cells are views of one, and could not be written to.
     return (_repeated(x, repeats, shape[:2] + counts) if repeats else x).clone()
 

@@ -62,7 +62,7 @@ def _integers(values: np.ndarray) -> Tensor:
     return wrap(from_array(values, int64))
 
 
-def _longest_first(lengths: Tensor) -> tuple[Tensor, ...]:
+def longest_first(lengths: Tensor) -> tuple[Tensor, ...]:
     """The sorted lengths, the order, and its inverse. Equal lengths keep their order."""
     if not is_tracing():  # as data, so that asking for the longest later does not cut the pending graph in two
         given = lengths._array()
@@ -202,5 +202,5 @@ def _positions(within: np.ndarray) -> Tensor:
 
 def sorted_by_length(rows: Tensor, lengths: Lengths) -> PackedSequence:
     """Pack (time, batch, ...) in any order, keeping all of its steps."""
-    vector, order, ranks = _longest_first(valid_lengths(lengths, rows._shape[1], len(rows)))
+    vector, order, ranks = longest_first(valid_lengths(lengths, rows._shape[1], len(rows)))
     return Held(reordered(rows, order), vector, order, ranks).packed()

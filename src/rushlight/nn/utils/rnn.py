@@ -22,6 +22,7 @@ from rushlight.nn.utils.packed import (
     assumed_longest,
     insist,
     invert_permutation,
+    longest_first,
     padded_with,
     reordered,
     sorted_by_length,
@@ -153,15 +154,14 @@ def padded_to(steps: int, rows: Sequence[Tensor], batch_first: bool, value: floa
     # A copy, since each new set of lengths would be a new plan.
     node = unwritten((*((len(rows), steps) if batch_first else (steps, len(rows))), *rows[0]._shape[1:]), dtype)
     batch = to_array(node, writable=True)
-    padding = np.empty((steps - min([row._shape[0] for row in rows]), *node.shape[2:]), dtype.numpy)
-    padding.fill(value)  # NumPy copies this faster than it fills each gap
+    filling = np.array(value, dtype.numpy)
+    if any(filling.tobytes()):
+        batch[...] = filling
+    else:  # NumPy clears bytes much faster than it fills numbers
+        batch.view(np.uint8).fill(0)
     for slot, row in zip(batch if batch_first else batch.swapaxes(0, 1), rows):
-        length = row._shape[0]
-        gap = steps - length
-        if side == "right":
-            slot[:length], slot[length:] = row._array(), padding[:gap]
-        else:
-            slot[:gap], slot[gap:] = padding[:gap], row._array()
+        start = 0 if side == "right" else steps - row._shape[0]
+        slot[start : start + row._shape[0]] = row._array()
     return wrap(node)
 
 
@@ -175,7 +175,12 @@ def unpad_sequence(padded_sequences: Tensor, lengths: Lengths, batch_first: bool
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
-    return pack_padded_sequence(pad_sequence(sequences), [len(each) for each in sequences], False, enforce_sorted)
+    rows = [expect_tensor(each, "A sequence") for each in sequences]
+    steps, lengths = longest_of(rows), [row._shape[0] for row in rows]
+    if enforce_sorted or not steps:
+        return pack_padded_sequence(padded_to(steps, rows, False, 0.0), lengths)
+    rows.sort(key=len, reverse=True)  # which spares gathering the padded rows
+    return Held(padded_to(steps, rows, False, 0.0), *longest_first(valid_lengths(lengths, len(rows), steps))).packed()
 
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
