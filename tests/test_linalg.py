@@ -25,8 +25,8 @@ def test_large_systems_that_need_pivots_with_two_derivatives(dtype):
     results = []
     for library in rushlight, torch:
         rng = np.random.default_rng(1)
-        matrices = rng.normal(size=(2, 37, 37)) / 37 + rng.permutation(np.eye(37))
-        a, b = (library.tensor(each.astype(dtype), requires_grad=True) for each in (matrices, rng.normal(size=(37, 5))))
+        matrices = rng.normal(size=(2, 67, 67)) / 67 + rng.permutation(np.eye(67))
+        a, b = (library.tensor(each.astype(dtype), requires_grad=True) for each in (matrices, rng.normal(size=(67, 5))))
         x, inverse = library.linalg.solve(a, b), library.linalg.inv(a[0].mT)
         (slope,) = library.autograd.grad(x.sin().mean() + inverse.sin().mean(), a, create_graph=True)
         slope.square().sum().backward()
@@ -34,7 +34,7 @@ def test_large_systems_that_need_pivots_with_two_derivatives(dtype):
     assert_close(*results)
 
 
-@pytest.mark.parametrize(("shape", "message"), [((2, 2), "singular"), ((2, 40, 40), "singular"), ((2, 3), "square")])
+@pytest.mark.parametrize(("shape", "message"), [((2, 2), "singular"), ((2, 70, 70), "singular"), ((2, 3), "square")])
 def test_a_matrix_without_an_inverse(shape, message):
     with pytest.raises(RuntimeError, match=message):
         rushlight.linalg.inv(rushlight.ones(shape))

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from rushlight.backends.cpu import get_num_threads
 from rushlight.core import Tensor, eye, from_numpy, matmul
 from rushlight.core.data import to_array, unwritten
+from rushlight.core.evaluation import engine
 from rushlight.core.function import Function
 from rushlight.core.functions.arguments import Dims, check_floating, check_same_type, integers, listed_axes, operation
 from rushlight.core.functions.statistics import vector_norm
 from rushlight.core.tensor import wrap
-from rushlight.graph.dtypes import DType, named
+from rushlight.graph.dtypes import DType
 from rushlight.graph.node import ShapeError, broadcast
 
 __all__ = ["inv", "matmul", "matrix_norm", "norm", "solve", "vector_norm"]
-FACTORED_FROM = 32  # rows
+FACTORED_FROM = 64  # rows
+ROWS_FOR_A_THREAD = 1024
 
 
 @operation
@@ -58,33 +62,49 @@ def norm(
     return matrix_norm(A, ord, dims, keepdim, dtype=dtype)
 
 
-class _Factors:
-    """Square matrices, read at once, in the form in which systems with them or their transposes are solved.
+@cache
+def _lapack() -> tuple[Any, Any]:
+    """SciPy's routines, and the control of their threads. Both are slow to load."""
+    from scipy.linalg import get_lapack_funcs
+    from threadpoolctl import ThreadpoolController
 
-    NumPy is quick over many small matrices. For a large one, SciPy's LAPACK keeps its LU factors, in its own precision.
+    return get_lapack_funcs, ThreadpoolController()
+
+
+def _call_lapack(name: str, matrix: np.ndarray, *args: Any) -> Any:
+    """Its threads spin long after a call, on the cores that kernels need, so only a large matrix gets several."""
+    find, controller = _lapack()
+    threads = min(get_num_threads(), 1 + len(matrix) // ROWS_FOR_A_THREAD)
+    with engine.lock, controller.limit(limits=threads, user_api="blas"):  # the limit holds for the whole process
+        return find(name, (matrix,))(matrix, *args)
+
+
+class _Factors:
+    """Square matrices, read at once, ready for systems with them or their transposes.
+
+    NumPy is quick over many small matrices. For a large one, LAPACK's LU factors are kept, in its own precision.
     """
 
     def __init__(self, A: Tensor) -> None:
-        self.matrices, self.factors = A._array(), {}
-        if A._shape[-1] >= FACTORED_FROM:
-            from scipy.linalg import get_lapack_funcs
+        self.matrices = A._array()
+        large = np.ndindex(A._shape[:-2]) if A._shape[-1] >= FACTORED_FROM else ()
+        # LAPACK reads column by column, so it is handed the transposes.
+        self.factors = {at: _call_lapack("getrf", self.matrices[at].T) for at in large}
 
-            factorise, self.substitute = get_lapack_funcs(("getrf", "getrs"), (self.matrices,))
-            # LAPACK reads column by column, so it is handed the transposes.
-            self.factors = {at: factorise(self.matrices[at].T) for at in np.ndindex(A._shape[:-2])}
-
-    def solve(self, columns: np.ndarray, transposed: bool) -> Tensor:
+    def solve(self, B: Tensor, transposed: bool) -> Tensor:
+        columns = B._array()
         singular = RuntimeError(f"The matrix of shape {self.matrices.shape} is singular, so it has no inverse.")
         if not self.factors or not columns.size:
             try:
                 return from_numpy(np.linalg.solve(self.matrices.mT if transposed else self.matrices, columns))
             except np.linalg.LinAlgError:
                 raise singular from None
-        if any(zero_pivot for _, _, zero_pivot in self.factors.values()):
-            raise singular
-        solution = unwritten(columns.shape, named(columns.dtype.name))
-        for at, (factors, pivots, _) in self.factors.items():
-            to_array(solution, writable=True)[at] = self.substitute(factors, pivots, columns[at], not transposed)[0]
+        solution = unwritten(B._shape, B.dtype)
+        for at, (factors, pivots, zero_pivot) in self.factors.items():
+            if zero_pivot:
+                raise singular
+            found, _ = _call_lapack("getrs", factors, pivots, columns[at], not transposed)
+            to_array(solution, writable=True)[at] = found
         return wrap(solution)
 
 
@@ -93,7 +113,7 @@ class _Solve(Function):
 
     @staticmethod
     def forward(ctx: Any, A: Tensor, B: Tensor, factors: _Factors, transposed: bool) -> Tensor:
-        solution = factors.solve(B._array(), transposed)
+        solution = factors.solve(B, transposed)
         ctx.save_for_backward(A, solution)
         ctx.factors, ctx.transposed = factors, transposed
         return solution

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rushlight.graph import formulas
+from rushlight.graph import division, formulas
 from rushlight.graph.dtypes import DType, bool_
 from rushlight.graph.lanes import Lanes
 from rushlight.graph.node import ARGS, NOTHING, OPERATORS, RESULT, Node, Op, Saved, Shape, V, broadcast
@@ -131,8 +131,8 @@ SUB = Elementwise("sub", operator.sub, _same, operator.neg)
 MUL = Elementwise("mul", operator.mul, lambda g, x, y: g * y, lambda g, x, y: g * x, keeps=ARGS)
 DIV = Elementwise("div", operator.truediv, lambda g, x, y: g / y, lambda g, x, y: -g * (x / y / y), keeps=ARGS, cost=4)
 NEG = Elementwise("neg", operator.neg, operator.neg)
-QUOTIENT = Elementwise("quotient", formulas.quotient, cost=COSTLY)
-FMOD = Elementwise("fmod", formulas.fmod, lambda g, x, y: g, lambda g, x, y: -g * TRUNC(x / y), keeps=ARGS, cost=COSTLY)
+QUOTIENT = Elementwise("quotient", division.quotient, cost=COSTLY)
+FMOD = Elementwise("fmod", division.fmod, lambda g, x, y: g, lambda g, x, y: -g * TRUNC(x / y), keeps=ARGS, cost=COSTLY)
 POW: Elementwise = Elementwise(
     "pow",
     formulas.power,

@@ -126,15 +126,18 @@ def sigmoid(x: Lanes) -> Lanes:
     return 1 / rest.fma(scale, scale + 1)
 
 
-def _log_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """(e, m, s, rest) where x = 2^e m with m in [√½, √2), s = (m - 1) / (m + 1), and log m = 2 atanh s = 2s + rest."""
+def _log_parts(x: Lanes, dtype: DType | None = None) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """(e, m, s, rest) where x = 2^e m with m in [√½, √2), s = (m - 1) / (m + 1), and log m = 2 atanh s = 2s + rest.
+
+    A wider `dtype` for the last three also brings two more terms.
+    """
     form = FORMATS[x.dtype]
     root = x.literal(math.sqrt(0.5)).reinterpret(form.integer)
     moved = x.reinterpret(form.integer) + (x.literal(1).reinterpret(form.integer) - root)
     e = ((moved >> form.mantissa) - form.bias).cast(int32).cast(x.dtype)
-    m = ((moved & (2**form.mantissa - 1)) + root).reinterpret(x.dtype)
-    s = (m - 1) / (m + 1)
-    return e, m, s, s * s * s * polynomial(s * s, [2 / (2 * k + 1) for k in range(1, form.log_terms)])
+    m = ((moved & (2**form.mantissa - 1)) + root).reinterpret(x.dtype).cast(dtype or x.dtype)
+    s, terms = (m - 1) / (m + 1), form.log_terms + 2 * (m.dtype is not x.dtype)
+    return e, m, s, s * s * s * polynomial(s * s, [2 / (2 * k + 1) for k in range(1, terms)])
 
 
 def _with_log_limits(result: Lanes, x: Lanes) -> Lanes:
@@ -173,14 +176,24 @@ def _wide_power(x: Lanes, y: Lanes) -> Lanes:
     exponent = y * high.unless(~(x < math.inf) | x.equals(0), log(x))
     size = exp(exponent)
     refined = size.fma(y.fma(low, y.fma(high, -exponent)), size)
-    return size.unless((size > 0) & (size < math.inf), refined)
+    size = size.unless((size > 0) & (size < math.inf), refined)
+    return size.unless(_is_whole(x) & _is_whole(y) & (y > 0), size.compute("rint"))
+
+
+def _narrow_power(x: Lanes, y: Lanes) -> Lanes:
+    """The same in float32. It is worked out in float64 to a fifth of the last place, so an exact result comes out."""
+    e, _, s, rest = _log_parts(x, float64)
+    logarithm = s.fma(2, rest).fma(1 / math.log(2), _with_log_limits(e, x).cast(float64))
+    return exp2(y.cast(float64) * logarithm, float32).cast(float32)
+
+
+def _is_whole(x: Lanes) -> Lanes:
+    return x.compute("floor").equals(x)
 
 
 def power(x: Lanes, y: Lanes) -> Lanes:
-    wide = _wide_power(abs(x), y) if x.dtype is float64 else exp(y.cast(float64) * log(abs(x).cast(float64)))
-    whole = y.compute("floor").equals(y)
-    size = wide.unless(whole & (y > 0) & x.compute("floor").equals(x), wide.compute("rint")).cast(x.dtype)
-    odd = whole & (y * 0.5).compute("floor").differs(y * 0.5)
+    size, whole = (_wide_power if x.dtype is float64 else _narrow_power)(abs(x), y), _is_whole(y)
+    odd = whole & ~_is_whole(y * 0.5)
     result = size.unless(odd, size.compute("copysign", x)).unless((x < 0) & (x > -math.inf) & ~whole, math.nan)
     return result.unless(y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf)), 1)
 
@@ -270,35 +283,6 @@ def erf(x: Lanes) -> Lanes:
 
 def truncate(x: Lanes) -> Lanes:
     return abs(x).compute("floor").compute("copysign", x)
-
-
-def _negative_size(x: Lanes) -> Lanes:
-    """Unlike the size itself, it cannot overflow."""
-    return x.unless(x > 0, -x)
-
-
-def quotient(x: Lanes, y: Lanes) -> Lanes:
-    """Integer division, towards zero. Processors have it only for one element at a time, so it goes through floats."""
-    y = y.unless(y.equals(0), 1)
-    if x.dtype is not int64:
-        wide = x.cast(float64) / y.cast(float64)
-        return wide.unless(wide.equals(2**31), -(2**31)).cast(x.dtype)  # the lowest integer over -1 wraps round
-    # Each estimate is a little short: the first by up to 2^14, and the second by at most 1.
-    reciprocal = (1 - 2.0**-50) / y.cast(float64)
-    first = (x.cast(float64) * reciprocal).cast(int64)
-    rest = x - first * y
-    second = (rest.cast(float64) * reciprocal).cast(int64)
-    short = _negative_size(rest - second * y) <= _negative_size(y)
-    return first + second + x.literal(0).unless(short, x.literal(1).unless((x ^ y) < 0, -1))
-
-
-def fmod(x: Lanes, y: Lanes) -> Lanes:
-    """The remainder with the sign of x. For floats it is exact while x / y is below 2^53."""
-    if not x.dtype.is_floating_point:
-        return x - quotient(x, y) * y
-    a, b = abs(x).cast(float64), abs(y).cast(float64)
-    rest = (a / b).compute("floor").fma(-b, a)
-    return rest.unless(rest < 0, rest + b).unless(a < b, a).cast(x.dtype).compute("copysign", x)
 
 
 def maximum(x: Lanes, y: Lanes) -> Lanes:

@@ -11,7 +11,7 @@ import numpy as np
 from rushlight.core.data import from_array
 from rushlight.core.functions.arguments import check_floating
 from rushlight.core.functions.comparison import where
-from rushlight.core.functions.creation import arange, eye
+from rushlight.core.functions.creation import arange, eye, from_numpy
 from rushlight.core.functions.joining import cat
 from rushlight.core.functions.sampling import rand, randn
 from rushlight.core.fused import fused
@@ -84,7 +84,9 @@ def trunc_normal_(
         raise ValueError(f"trunc_normal_ needs std > 0 and a <= b, but got {std=}, {a=} and {b=}.")
     check_floating(tensor, "trunc_normal_")
     draws = _between((a - mean) / std, (b - mean) / std, tensor.numel(), chosen(generator).numpy())
-    return _assign(tensor, (mean + std * draws).clip(a, b))
+    draws *= std
+    draws += mean
+    return _assign(tensor, draws.clip(a, b, out=draws))
 
 
 def _between(low: float, high: float, count: int, random: np.random.Generator) -> np.ndarray:
@@ -92,19 +94,24 @@ def _between(low: float, high: float, count: int, random: np.random.Generator) -
     if high < -low:
         return -_between(-high, -low, count, random)
     nearest = max(low, 0)  # where the density is highest
-    kept = np.empty(0)
-    while missing := count - len(kept):
+
+    def thinned(draws: np.ndarray, log_share: np.ndarray) -> np.ndarray:
+        return draws[-random.standard_exponential(len(draws)) <= log_share]
+
+    kept, missing = np.empty(count), count
+    while missing:
         if high * high - nearest * nearest < 2:
             draws = random.uniform(low, high, missing)
-            log_share = (nearest * nearest - draws * draws) / 2
+            draws = thinned(draws, (nearest * nearest - draws * draws) / 2)
         elif low < 0:
-            draws, log_share = random.standard_normal(missing), np.zeros(1)
+            draws = random.standard_normal(missing)
         else:
             rate = (low + math.hypot(low, 2)) / 2
             draws = low + random.standard_exponential(missing) / rate
-            log_share = -((draws - rate) ** 2) / 2
-        accepted = (low <= draws) & (draws <= high) & (-random.standard_exponential(missing) <= log_share)
-        kept = np.concatenate([kept, draws[accepted]])
+            draws = thinned(draws, -((draws - rate) ** 2) / 2)
+        accepted = draws[(low <= draws) & (draws <= high)]
+        kept[count - missing :][: len(accepted)] = accepted
+        missing -= len(accepted)
     return kept
 
 
@@ -127,16 +134,18 @@ def eye_(tensor: Tensor) -> Tensor:
     return _assign(tensor, np.eye(tensor.shape[0], tensor.shape[1]))
 
 
+@no_grad()
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """A centred impulse, so that each group of a convolution passes on as many channels as it can."""
     _require_rank(tensor, 3, 5, "dirac_")
     outputs, inputs, *kernel = tensor.shape
     if groups < 1 or outputs % groups:
         raise ValueError(f"dirac_ cannot split {outputs} output channels into {groups} groups.")
-    values = np.zeros(tensor.shape, tensor.dtype.numpy)
     centre: tuple[Any, ...] = ..., *[size // 2 for size in kernel]
-    values[centre] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
-    return _assign(tensor, values)
+    values = tensor.new_zeros(tensor.shape)
+    if tensor.numel():
+        values[centre] = from_numpy(np.tile(np.eye(outputs // groups, inputs, dtype=tensor.dtype.numpy), (groups, 1)))
+    return tensor.copy_(values)
 
 
 def _xavier_std(tensor: Tensor, gain: float) -> float:
@@ -214,9 +223,12 @@ def _orthonormal_columns(draws: Tensor) -> Tensor:
     for level in range((block - 1).bit_length()):  # each round joins pairs of neighbouring triangles
         joins = (place[:, None] ^ place) // 2**level == 1
         triangles = triangles - triangles @ where(joins, products, 0).triu() @ triangles
-    q = (identity * -sign).T  # without the signs, some matrices would be likelier
-    for v, tv in zip(blocks.flip(0), (triangles @ blocks).flip(0)):
-        q = q - v.T @ (tv @ q)
+    signs, steps = (identity * -sign).T, triangles @ blocks  # without the signs, some matrices would be likelier
+    q = signs[count:, count:]
+    for at in reversed(range(len(blocks))):  # a block leaves alone the rows and columns before its own
+        start, done, q = at * block, q, signs[at * block :, at * block :].clone()
+        q[len(q) - len(done) :, q.shape[1] - done.shape[1] :] = done
+        q = q - blocks[at, :, start:].T @ (steps[at, :, start:] @ q)
     return q
 
 

@@ -94,6 +94,14 @@ def test_bincount_refuses_a_negative_number_of_any_width(dtype):
         rushlight.tensor([3, -128, 1], dtype=dtype).bincount()
 
 
+@pytest.mark.parametrize("invert", [False, True])
+@pytest.mark.parametrize("wanted", [[-3, 9, 0, 9], [2**63 - 1, 2**63 - 3], [-(2**63)], [-(2**63), 2**63 - 1]])
+def test_isin_of_integers_up_to_their_ends(wanted, invert):
+    array = awkward(np.int64, (30, 9))
+    found = rushlight.isin(rushlight.tensor(array), rushlight.tensor(wanted), invert=invert)
+    assert_equal(found, torch.isin(torch.tensor(array), torch.tensor(wanted), invert=invert))
+
+
 def test_bincount_of_a_huge_number_is_a_memory_error():
     with pytest.raises(MemoryError):
         rushlight.tensor([2**50]).bincount()

@@ -14,6 +14,7 @@ from rushlight.backends.cpu.language import Function, Pointer, Value
 from rushlight.backends.cpu.target import named
 from rushlight.graph import dtypes
 
+BLOCK = 16
 Routine = Callable[[Function, Pointer, Value, Value, Value], None]  # a vector, its length, and two more arguments
 
 
@@ -25,12 +26,21 @@ def tally_loop(k: Function, values: Pointer, count: Value, counts: Value, low: V
 
 
 def runs_loop(k: Function, values: Pointer, count: Value, firsts: Value, found: Value) -> None:
-    """Each element is written after the last that was kept, and stays there if it differs from the one before."""
-    target, kept, before = firsts.pointer(values.dtype), k.variable(1), k.variable(values[0])
-    target[0] = before.value
-    with k.when(count > 1), k.loop(count, start=1) as at:
-        target[kept.value] = value = values[at]
-        kept.value, before.value = kept.value + value.differs(before.value).cast(dtypes.int64), value
+    """Blocks in which all elements start a run, or none, are dealt with as a whole."""
+    target, kept = firsts.pointer(values.dtype), k.variable(1)
+    target[0] = values[0]
+    with k.when(count > 1), k.loop(count, start=1, step=BLOCK) as first:
+        end = (first + BLOCK).at_most(count)
+        is_mixed = k.variable(end < first + BLOCK)
+        with k.when(~is_mixed.value):
+            block = (values + first).load(BLOCK)
+            starts = block.differs((values + (first - 1)).load(BLOCK))
+            (target + kept.value).store(block)
+            each = starts.fold(Value.__and__)
+            kept.value, is_mixed.value = kept.value + each.cast(dtypes.int64) * BLOCK, starts.fold(Value.__or__) & ~each
+        with k.when(is_mixed.value), k.loop(end, start=first) as at:
+            target[kept.value] = values[at]  # the next overwrites it, unless it starts a run
+            kept.value = kept.value + values[at].differs(values[at - 1]).cast(dtypes.int64)
     found.pointer()[0] = kept.value
 
 

@@ -22,7 +22,7 @@ from rushlight.graph.views import inverse
 MOST_SLOTS = 8
 LEAST_CANDIDATES = 256  # collected before the first sort
 # In cycles: a vector of pairs put in order, in registers and in memory; and for one element, four bytes of digits.
-SLOT_CYCLES, EXCHANGE_CYCLES, DIGITS_CYCLES = 3, 6, 25
+SLOT_CYCLES, EXCHANGE_CYCLES, DIGITS_CYCLES = 2, 6, 25
 SWAP_CYCLES = 4
 
 
@@ -45,7 +45,8 @@ class Sort(NamedTuple):
         passed: list[int] = []
         pattern = pattern_of(Axis(rows, (read[0], written[0])), passed, (1,) * (self.method != RADIX))
         passed += size, read[1], written[2], start, stop, self.room, descending
-        return SortSpec(self.method, self.dtype, lanes, stop * (self.method == INSERTION), pattern), passed
+        slots, in_squares = stop * (self.method == INSERTION), self.method != RADIX and read[1] == 1 < lanes <= size
+        return SortSpec(self.method, self.dtype, lanes, slots, pattern, in_squares), passed
 
 
 def _cheapest(x: Term, stop: int, candidates: int, machine: Machine) -> tuple[float, str]:
@@ -74,7 +75,7 @@ def _order(builder: Builder, args: Sequence[Term], ranks: Any) -> Term:
         x = x if x.strides[1] == 1 else builder.arrange(x, (0, 1), staged=True)
         cells, split = 2**MOST_DIGIT + 2 * room, Split(0)
     else:
-        cells = (stop if method == INSERTION else size) * key_type(x.dtype).itemsize // 4
+        cells = (lanes // 2 + (stop if method == INSERTION else size)) * key_type(x.dtype).itemsize // 4
         split = Split(0, lanes, lanes)
     # A buffer that nothing else writes or reads. Like any other, it shrinks to a chunk in a thread's scratch space.
     memory = builder.unique(Term(ASSEMBLE, (), (), (rows, cells), int64, dense((rows, cells))))

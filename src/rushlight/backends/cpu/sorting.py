@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from rushlight.backends.cpu.axes import Pattern, take
 from rushlight.backends.cpu.language import Kernel, Pointer, Value, Variable
+from rushlight.backends.cpu.transpose import transposed
 from rushlight.graph.dtypes import DType, int32, int64
 
 INSERTION, NETWORK, RADIX = "insertion", "network", "radix"
@@ -63,6 +64,7 @@ class SortSpec(NamedTuple):
     lanes: int  # for a row in each lane, no more than there are rows
     slots: int  # for INSERTION, the end of the ranks
     rows: Pattern  # the strides between rows, as they are read and written
+    in_squares: bool  # whether rows reach their lanes by transposing squares, rather than an element at a time
 
     def generate(self, k: Kernel) -> None:
         sorter = (_Radix if self.method == RADIX else _Lanewise)(k, self)
@@ -85,26 +87,41 @@ class _Sorter:
 
 
 class _Lanewise(_Sorter):
-    """The working memory holds a vector of keys and one of positions for each place."""
+    """The working memory holds a square of elements, and then a vector of keys and one of positions for each place."""
 
     def run(self) -> None:
-        k, lanes, (count, strides) = self.k, self.spec.lanes, self.rows
-        read, written = (None if lanes == 1 or each.number == 1 else k.lane_numbers(lanes) * each for each in strides)
+        k, lanes, count = self.k, self.spec.lanes, self.rows.extent
+        self.read, written = (
+            None if lanes == 1 or step.number == 1 else k.lane_numbers(lanes) * step for step in self.rows.strides
+        )
         with k.loop(count, step=lanes) as row:
-            source, target = self.at_row(row.at_most(count - lanes))  # the last group repeats some rows
-
-            def entry(position: Value) -> Entry:
-                place = source + position * self.read_step
-                element = place.load(lanes) if read is None else place.gather(read)
-                return self.key(element), position.cast(self.dtype).broadcast(lanes)
-
-            (self.insert if self.spec.method == INSERTION else self.merge)(entry)
+            self.source, target = self.at_row(row.at_most(count - lanes))  # the last group repeats some rows
+            self.insert() if self.spec.method == INSERTION else self.merge()
             with k.loop(self.stop, start=self.start) as rank:
                 place, positions = target + (rank - self.start) * self.write_step, self.load(rank)[1].cast(int64)
                 place.store(positions) if written is None else place.scatter(written, positions)
 
+    @contextmanager
+    def backwards(self) -> Iterator[tuple[Value, Entry]]:
+        """Run the block for each position and its entry, from the last to the first."""
+        k, lanes, square = self.k, self.spec.lanes, self.k.operand(0, self.dtype)
+        left = k.variable(self.size)
+        with _while(k, lambda: left.value > 0):
+            left.value = position = left.value - 1
+            if self.spec.in_squares:
+                first = (position & -lanes).at_most(self.size - lanes)
+                with k.when(((position + 1) & (lanes - 1)).equals(0) | position.equals(self.size - 1)):
+                    rows = [(self.source + (self.rows.strides[0] * row + first)).load(lanes) for row in range(lanes)]
+                    for column, keys in enumerate(transposed([self.key(row) for row in rows])):
+                        (square + column * lanes).store(keys)
+                keys = (square + (position - first) * lanes).load(lanes)
+            else:
+                place = self.source + position * self.read_step
+                keys = self.key(place.load(lanes) if self.read is None else place.gather(self.read))
+            yield position, (keys, position.cast(self.dtype).broadcast(lanes))
+
     def cells(self, place: Value) -> tuple[Pointer, Pointer]:
-        keys = self.k.operand(0, self.dtype) + place * (2 * self.spec.lanes)
+        keys = self.k.operand(0, self.dtype) + (place * 2 + self.spec.lanes) * self.spec.lanes
         return keys, keys + self.spec.lanes
 
     def load(self, place: Value) -> Entry:
@@ -115,23 +132,25 @@ class _Lanewise(_Sorter):
         for cell, value in zip(self.cells(place), entry):
             cell.store(value)
 
-    def insert(self, entry: Callable[[Value], Entry]) -> None:
-        """Pass each element down the first few so far, which stay in registers."""
+    def insert(self) -> None:
+        """The first few so far stay in registers. Each element goes in before its equals, and the rest move down."""
         k = self.k
         last = k.literal(_highest(self.dtype), self.dtype).broadcast(self.spec.lanes)
         slots = [(k.variable(last), k.variable(last)) for _ in range(self.spec.slots)]
-        with k.loop(self.size) as position:
-            passed = entry(position)
-            for key, place in slots:
-                (key.value, place.value), passed = _in_order((key.value, place.value), passed)
+        with self.backwards() as (_, entry):
+            beats = [entry[0] <= key.value for key, _ in slots]
+            for rank in reversed(range(len(slots))):
+                for part, (slot, value) in enumerate(zip(slots[rank], entry)):
+                    arriving = value.unless(beats[rank - 1], slots[rank - 1][part].value) if rank else value
+                    slot.value = slot.value.unless(beats[rank], arriving)
         for rank, (key, place) in enumerate(slots):
             self.store(k.literal(rank), (key.value, place.value))
 
-    def merge(self, entry: Callable[[Value], Entry]) -> None:
+    def merge(self) -> None:
         """Batcher's merge exchange (Knuth, algorithm 5.2.2M)."""
         k = self.k
-        with k.loop(self.size) as position:
-            self.store(position, entry(position))
+        with self.backwards() as (position, entry):
+            self.store(position, entry)
         half = k.literal(1).compute("shl", _bit_length(k, self.size - 1)) >> 1
         bit = k.variable(half)
         with _while(k, lambda: bit.value > 0):

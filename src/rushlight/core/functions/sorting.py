@@ -162,24 +162,22 @@ def unique(
 
 def _counted(array: np.ndarray, low: int, high: int, inverse: bool, counts: bool) -> Any:
     """`unique` of integers in a range so short that each can be counted, with no sort."""
-    tally = _counting().tally(array, low, np.empty(high - low + 1, np.int64))
+    from rushlight.backends.cpu import counting  # here, because it loads LLVM
+
+    tally = counting.tally(array, low, np.empty(high - low + 1, np.int64))
     present = np.flatnonzero(tally)
     places = (np.cumsum(tally > 0) - 1).take(np.subtract(array, low, dtype=np.int64)) if inverse else None
     return _distinct(from_numpy((present + low).astype(array.dtype)), places, tally[present] if counts else None)
 
 
-def _counting() -> Any:
-    from rushlight.backends.cpu import counting  # it loads LLVM
-
-    return counting
-
-
 @operation
 def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False) -> Any:
     """The first element of each run of equal ones in the flattened input."""
+    from rushlight.backends.cpu import counting
+
     flat = input._array().ravel()
     room = unwritten(flat.shape, input.dtype)
-    count = _counting().firsts_of_runs(flat, room.data.address)
+    count = counting.firsts_of_runs(flat, room.data.address)
     firsts = DATA.make((count,), input.dtype, dense((count,)), data=room.data)
     values = wrap(firsts) if 2 * count > flat.size else from_numpy(to_array(firsts))  # a few need not keep the room
     if not (return_inverse or return_counts):
@@ -197,6 +195,8 @@ def _distinct(values: Tensor, *extras: np.ndarray | None) -> Any:
 @operation
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2, ... occurs, or the sum of its weights."""
+    from rushlight.backends.cpu import counting
+
     array = input._array()
     is_valid = input.dtype.kind == INTEGER and input.ndim == 1 and minlength >= 0
     # Read without a sign, a negative number is larger than any other, so one pass finds that too.
@@ -209,7 +209,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     size = max(operator.index(minlength), highest + 1)
     if weights is None:
         counts = unwritten(checked_shape((size,)), int64)
-        _counting().tally(array, 0, to_array(counts, writable=True))
+        counting.tally(array, 0, to_array(counts, writable=True))
         return wrap(counts)
     if not expect_tensor(weights, "The weights").dtype.is_floating_point:
         weights = cast(weights, float64)
@@ -272,5 +272,14 @@ def bucketize(input: Tensor | float, boundaries: Tensor, *, out_int32: bool = Fa
 
 
 def isin(elements: Tensor, test_elements: Tensor | float, *, invert: bool = False) -> Tensor:
-    wanted = test_elements._array() if isinstance(test_elements, Tensor) else test_elements
-    return from_numpy(np.asarray(np.isin(expect_tensor(elements)._array(), wanted, invert=invert)))
+    array = expect_tensor(elements)._array()
+    wanted = test_elements._array() if isinstance(test_elements, Tensor) else np.asarray(test_elements)
+    if array.dtype.kind == wanted.dtype.kind == "i" and wanted.size:
+        low, high = int(wanted.min()), int(wanted.max())
+        if high - low < array.size:  # a table, with one more entry at each end for all that lies beyond
+            table = np.full(high - low + 3, bool(invert))
+            table[np.subtract(wanted, low, dtype=np.int64) + 1] = not invert
+            places = np.subtract(array, low, dtype=np.int64)
+            places += 1
+            return from_numpy(np.asarray(table.take(places, mode="clip")))
+    return from_numpy(np.asarray(np.isin(array, wanted, invert=invert)))

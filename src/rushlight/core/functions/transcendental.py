@@ -8,7 +8,7 @@ from functools import wraps
 
 from rushlight.core.functions.comparison import isinf, where
 from rushlight.core.functions.creation import as_tensor
-from rushlight.core.functions.promotion import Operand, cast, floating, floating_type, result_type
+from rushlight.core.functions.promotion import Operand, binary, cast, floating, floating_type, result_type
 from rushlight.core.fused import fused
 from rushlight.core.tensor import Tensor, record
 from rushlight.graph import elementwise as ops
@@ -26,7 +26,7 @@ def sqrt(input: Tensor) -> Tensor:
 
 
 def rsqrt(input: Tensor) -> Tensor:
-    return 1.0 / sqrt(input)
+    return binary(ops.DIV, 1.0, sqrt(input))
 
 
 def exp(input: Tensor) -> Tensor:
@@ -142,11 +142,11 @@ def acosh(input: Tensor) -> Tensor:
 
 
 def deg2rad(input: Tensor) -> Tensor:
-    return floating(input) * (math.pi / 180)
+    return binary(ops.MUL, floating(input), math.pi / 180)
 
 
 def rad2deg(input: Tensor) -> Tensor:
-    return floating(input) * (180 / math.pi)
+    return binary(ops.MUL, floating(input), 180 / math.pi)
 
 
 def _floating_pair(a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
