@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, Protocol
 
-from rushlight.backends.cpu.language import Kernel, Pointer, Value
+from rushlight.backends.cpu.language import Kernel
+from rushlight.backends.cpu.values import Pointer, Value
 from rushlight.graph.affine import Strides
 from rushlight.graph.node import Shape
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from rushlight.backends.cpu import objects
-from rushlight.backends.cpu.language import Function, Pointer, Value
+from rushlight.backends.cpu.language import Function
 from rushlight.backends.cpu.target import named
+from rushlight.backends.cpu.values import Pointer, Value
 from rushlight.graph import dtypes
 
 BLOCK = 16

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight.backends.cpu.axes import Axis, Pattern, collapse, pattern_of, take
-from rushlight.backends.cpu.language import Kernel, Pointer, Value, Variable
+from rushlight.backends.cpu.language import Kernel, Variable
+from rushlight.backends.cpu.values import Pointer, Value
 from rushlight.compiler.kernels import FETCH, LITERAL, LOAD
 from rushlight.compiler.request import Machine
 from rushlight.compiler.terms import ADD, MAX, MIN, PRODUCT, SET, SUM, Mode

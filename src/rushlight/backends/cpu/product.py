@@ -12,8 +12,9 @@ from math import prod
 from typing import NamedTuple
 
 from rushlight.backends.cpu.axes import Axis, Loop, Pattern, collapse, moved, nest, pattern_of, take
-from rushlight.backends.cpu.language import Kernel, Pointer, Value, Variable
+from rushlight.backends.cpu.language import Kernel, Variable
 from rushlight.backends.cpu.tiles import MANY_ROWS, MAX_PASSED_ROWS, OUT, RANGES, UNIT, A, B, best_tile, short_rows
+from rushlight.backends.cpu.values import Pointer, Value
 from rushlight.compiler.request import Machine
 from rushlight.graph.affine import Strides
 from rushlight.graph.dtypes import DType, int32, int64, uint8

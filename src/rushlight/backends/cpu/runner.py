@@ -13,9 +13,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rushlight.backends.cpu.language import Function, Pointer, Value
+from rushlight.backends.cpu.language import Function
 from rushlight.backends.cpu.loops import FAILED, FINISHED
 from rushlight.backends.cpu.target import Target
+from rushlight.backends.cpu.values import Pointer, Value
 from rushlight.compiler.placement import ERRORS, SCRATCH
 from rushlight.graph.dtypes import int32, int64
 

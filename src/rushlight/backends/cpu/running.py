@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rushlight.backends.cpu.axes import Axis, Loop, Pattern, collapse, moved, nest, pattern_of, take
-from rushlight.backends.cpu.language import Kernel, Pointer, Value
+from rushlight.backends.cpu.language import Kernel
+from rushlight.backends.cpu.values import Pointer, Value
 from rushlight.compiler.builder import Builder, natural_order
 from rushlight.compiler.lowering import Rule
 from rushlight.compiler.request import Machine

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from rushlight.backends.cpu.axes import Pattern, take
-from rushlight.backends.cpu.language import Kernel, Pointer, Value, Variable
+from rushlight.backends.cpu.language import Kernel, Variable
 from rushlight.backends.cpu.transpose import transposed
+from rushlight.backends.cpu.values import Pointer, Value
 from rushlight.graph.dtypes import DType, int32, int64
 
 INSERTION, NETWORK, RADIX = "insertion", "network", "radix"

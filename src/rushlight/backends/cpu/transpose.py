@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rushlight.backends.cpu.axes import Loop, Pattern, collapse, moved, nest, pattern_of, take
-from rushlight.backends.cpu.language import Kernel, Value
+from rushlight.backends.cpu.language import Kernel
+from rushlight.backends.cpu.values import Value
 from rushlight.compiler.request import Machine
 from rushlight.graph.affine import Strides
 from rushlight.graph.dtypes import DType, bool_, uint8
