@@ -118,8 +118,13 @@ def default_split(kernel: Kernel, lanes: int, among: range | None = None) -> Spl
     axes = [axis for axis in (*inward, *among) if axis in among and kernel.space[axis] > 1 and _can_split(kernel, axis)]
     if not axes:
         return None
-    splits = [_split_along(kernel, axis, lanes) for axis in axes]
-    return max(splits, key=lambda split: min(kernel.space[split.axis] / split.multiple**1.5, 16))
+    bulky = [axes_of(write.indexing) for write in kernel.writes if write.reduces and write.buffer.size * 64 >= points]
+
+    def worth(split: Split) -> float:
+        has_large_partials = any(split.axis not in kept for kept in bulky)
+        return min(kernel.space[split.axis] / split.multiple**1.5, 4 if has_large_partials else 16)
+
+    return max([_split_along(kernel, axis, lanes) for axis in axes], key=worth)
 
 
 def _note_cuts(kernel: Kernel, accesses: Sequence[Access], cuts: dict[Term, int]) -> None:

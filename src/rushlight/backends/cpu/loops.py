@@ -93,7 +93,9 @@ def bind(body: Body, space: Shape, strides: tuple[Strides, ...], machine: Machin
         return ((moves + arithmetic) * -(-axis.extent // lanes) + 1) / axis.extent
 
     vector = min(reversed(axes), key=cost)
-    if cost(vector) >= len(walks) * SCALAR_MOVE_COST + arithmetic:
+    # Lanes that lie apart are scattered one by one in any case, and a long stride uses few sets of the caches.
+    by_lane = any(each.position is not None and vector.strides[walks[each.operand]] != 1 for each in body.stores)
+    if by_lane or cost(vector) >= len(walks) * SCALAR_MOVE_COST + arithmetic:
         vector, lanes = axes[-1], 1
     elif len(axes) == 1 and all(each.dtype.itemsize == 1 for each in body.instructions) and {*vector.strides} <= {0, 1}:
         lanes = machine.vector_bytes
