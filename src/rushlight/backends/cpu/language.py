@@ -124,8 +124,9 @@ class Function:
         whole = count & -lanes
         with self.when(whole > 0), self.loop(whole, step=lanes) as index:
             yield index, None
-        with self.when(whole < count):
-            yield whole, self.first_lanes(lanes, count - whole)
+        if lanes > 1:
+            with self.when(whole < count):
+                yield whole, self.first_lanes(lanes, count - whole)
 
 
 # Some processors ask for half-width vectors by default. Kernels choose their width themselves.

@@ -54,6 +54,18 @@ class Body(NamedTuple):
     stores: tuple[Store, ...]
     is_near: bool = True  # whether offsets into what it gathers from and scatters to fit in 32 bits
 
+    def fetches(self) -> dict[int, set[int]]:
+        """For each operand that is gathered from, the operands that its positions are computed from."""
+        sources: list[set[int]] = []
+        found = {}
+        for op, attrs, args, _ in self.instructions:
+            sources.append(set().union(*[sources[arg] for arg in args]))
+            if op == FETCH:
+                found[attrs] = set(sources[-1])
+            if op in (LOAD, FETCH, COUNT):
+                sources[-1].add(attrs)
+        return found
+
     @property
     def has_positions(self) -> bool:
         return any(each.op in (FETCH, COUNT) for each in self.instructions)
@@ -82,13 +94,15 @@ def bind(body: Body, space: Shape, strides: tuple[Strides, ...], machine: Machin
     axes = collapse(space, distinct) or [Axis(1, (0,) * len(distinct))]
     lanes = machine.vector_bytes // 4
     exclusive = [walks[store.operand] for store in body.stores if store.mode in (SET, ADD)]
-
+    fetches = body.fetches()
     arithmetic = sum(getattr(each.op, "cost", 1) for each in body.instructions) / 4
 
     def cost(axis: Axis) -> float:
         if not all(axis.strides[walk] for walk in exclusive):  # lanes would meet at one element
             return math.inf
         strides = [axis.strides[walk] for walk in walks]
+        for operand, deciders in fetches.items():
+            strides[operand] = GATHER_COST if any(axis.strides[walks[each]] for each in deciders) else strides[operand]
         moves = sum(abs(each) if abs(each) <= 1 else each + 1 if each in SPACED else GATHER_COST for each in strides)
         return ((moves + arithmetic) * -(-axis.extent // lanes) + 1) / axis.extent
 

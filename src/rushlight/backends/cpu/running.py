@@ -20,6 +20,7 @@ from rushlight.graph.node import Op, Shape
 from rushlight.graph.running import RUNNING_AFFINE, RUNNING_PRODUCT, RUNNING_SUM, Running, Way
 
 COLUMNS = 256  # that run side by side. Their totals are on the stack, where Windows allows a page unchecked
+FEW = 4  # elements in a row, up to which they are taken one by one
 VECTOR_CYCLES = 5
 
 
@@ -39,7 +40,7 @@ class RunningSpec(NamedTuple):
         start = k.literal(not self.op.adds, float64 if self.dtype is float32 else self.dtype).broadcast(self.lanes)
         with nest(k, loops[: -1 if self.along else -2], pointers) as row:
             if self.along:
-                self.within_vectors(k, row, loops[-1].extent, start)
+                self.within_vectors(k, row, loops[-1], start)
             else:
                 self.side_by_side(k, row, loops[-2], loops[-1].extent, start)
 
@@ -62,14 +63,14 @@ class RunningSpec(NamedTuple):
                     (totals + column).store(total)
                     target.store(total.cast(self.dtype), mask)
 
-    def within_vectors(self, k: Kernel, pointers: Sequence[Pointer], size: Value, start: Value) -> None:
-        lanes, carried = self.lanes, k.variable(start)
+    def within_vectors(self, k: Kernel, pointers: Sequence[Pointer], way: Loop, start: Value) -> None:
+        lanes, size, carried = self.lanes, way.extent, k.variable(start)
 
         def turned(value: Value) -> Value:
             return value.flipped() if self.backwards else value
 
         for index, mask in k.vectors(size, lanes):
-            *sources, target = (pointer + (size - lanes - index if self.backwards else index) for pointer in pointers)
+            *sources, target = moved(pointers, way, size - lanes - index if self.backwards else index)
             inside = mask and turned(mask)
             values = self.prefixes([turned(source.load(lanes, inside)).cast(start.dtype) for source in sources])
             target.store(turned(self.step(carried.value, values).cast(self.dtype)), inside)
@@ -95,12 +96,13 @@ class _Form(NamedTuple):
         axis, ones = self.way.axis, (1,) * len(strides)
         running = Axis(space[axis], tuple(each[axis] for each in strides))
         axes = collapse((*space[:axis], 1, *space[axis + 1 :]), strides)
-        along = running.strides == ones
-        columns = [] if along else [next((each for each in axes if each.strides == ones), Axis(1, ones))]
+        inner = next((each for each in (running, *axes) if each.strides == ones and each.extent > FEW), None)
+        columns = [] if inner is None or inner is running else [inner]
         passed: list[int] = []
-        ordered = *[each for each in axes if each not in columns], running, *columns
+        ordered = *[each for each in axes if each is not inner], running, *columns
         patterns = tuple(pattern_of(each, passed) for each in ordered)
-        return RunningSpec(self.op, self.dtype, machine.vector_bytes // 8, patterns, along, self.way.backwards), passed
+        lanes = 1 if inner is None else machine.vector_bytes // 8
+        return RunningSpec(self.op, self.dtype, lanes, patterns, not columns, self.way.backwards), passed
 
 
 def _running(op: Running, builder: Builder, args: Sequence[Term], way: Any) -> Term:

@@ -140,6 +140,8 @@ class Value(Lanes):
 
     def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
         """The given lanes of this vector followed by `other`."""
+        if self.lanes == 1:
+            return self.broadcast(len(picks))
         if len(picks) == 1:
             return self.k.value(f"extractelement {self}, i64 {picks[0]}", self.dtype)
         mask = ", ".join([f"i32 {pick}" for pick in picks])
