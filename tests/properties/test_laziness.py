@@ -10,6 +10,7 @@ import pytest
 import rushlight
 from rushlight import nn
 from rushlight.core.evaluation import MAX_PENDING
+from rushlight.core.fused import fused
 from rushlight.graph.node import Node
 from rushlight.graph.products import CONTRACT
 from tests.backends.cpu.probes import requests_noted
@@ -55,6 +56,17 @@ def test_a_step_leaves_earlier_values_alone():
         training.step(*batch(count))
     assert_same([copy, pending, array], [expected, expected.T * 2, expected])
     assert not np.array_equal(to_numpy(weight), expected)
+
+
+def test_a_write_spares_what_only_a_pending_result_of_a_call_needs():
+    x, weight = rushlight.tensor([1.0, 2.0]), rushlight.ones(2, requires_grad=True)
+    double, triple = fused(lambda x: (x * 2, x * 3))(x)
+    product = triple * weight
+    product.data = rushlight.zeros(2)  # so that the tape alone holds the second result
+    del triple
+    assert x.add_(double).tolist() == [3, 6]
+    product.sum().backward()
+    assert weight.grad.tolist() == [3, 6]
 
 
 def test_changing_an_array_does_not_reach_pending_work():

@@ -37,7 +37,7 @@ class Traced:
         self.derivatives: dict[tuple[int, ...], tuple[Traced, list[int]]] = {}
 
     def __call__(self, nodes: list[Node], edges: Sequence[Step | None] | None) -> list[tuple[Node, Step | None]]:
-        call = (applied(CALL, nodes + self.constants, self.body),)
+        call = applied(CALL, nodes + self.constants, self.body)
         step = None
         if edges and any(edges):
             step = CallStep(edges)
@@ -45,7 +45,8 @@ class Traced:
         results: list[tuple[Node, Step | None]] = []
         for output in self.outputs:
             position = len(results)
-            results.append((applied(PICK, call, position), step and output.edge and Port(step, position)))
+            # A tuple for each: evaluation finds a result that is still wanted by counting references to the call.
+            results.append((applied(PICK, (call,), position), step and output.edge and Port(step, position)))
         return results
 
     def derivative(self, given: tuple[int, ...]) -> tuple[Traced, list[int]]:
