@@ -54,6 +54,23 @@ def test_a_clone_of_a_part_lets_the_whole_go(part, compiled):
         del piece
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("clones", [lambda x: [x[0].clone(), x.clone()], lambda x: [y.clone() for y in x.chunk(4)]])
+def test_a_clone_of_a_part_lets_the_whole_go_whatever_was_cloned_with_it(clones, compiled):
+    function, before = either_way(lambda x: clones(x.clone()), compiled), held_bytes()
+    piece, *others = function(rushlight.tensor(normal(512, 512)))
+    piece.numpy()
+    del others
+    assert held_bytes() - before < 4 * piece.numel() + 2**16
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_gradients_of_joined_pieces_are_not_copied(compiled):
+    pieces, upstream = [rushlight.ones(3, requires_grad=True) for _ in range(4)], rushlight.tensor(normal(12))
+    gradients = either_way(lambda given: rushlight.autograd.grad(rushlight.cat(pieces), pieces, given), compiled)
+    assert all(np.shares_memory(each.numpy(), upstream.numpy()) for each in gradients(upstream))
+
+
 WRITES = {
     "the whole": lambda x: x.mul_(2),
     "every other row": lambda x: x[::2].add_(1),

@@ -13,7 +13,9 @@ from rushlight.compiler.builder import Builder, natural_order
 from rushlight.compiler.request import Request
 from rushlight.compiler.terms import ASSEMBLE, GATHER, INPUT, MAP, NATIVE, REDUCE, RESULT, Term
 from rushlight.graph.affine import dense
+from rushlight.graph.elementwise import IDENTITY
 from rushlight.graph.node import PART
+from rushlight.graph.program import Program
 
 
 def house(
@@ -23,9 +25,7 @@ def house(
     replaced = {each.output: each for each in request.replacements}
     # What succeeds an input will be overwritten in its turn, which sharing would prevent.
     claimed = {terms[line].base for line in replaced}
-    lent = _lent_inputs(
-        request, [terms[line] for line in request.program.outputs if line not in replaced], terms, layouts
-    )
+    borrowing = _borrowing(request, [line for line in request.program.outputs if line not in replaced], terms, layouts)
     results, outputs, in_place = [], dict[Term, None](), {}
     for line in request.program.outputs:
         term = terms[line]
@@ -39,7 +39,7 @@ def house(
                 in_place[buffer] = builder.input(old.attrs, buffer.shape, buffer.dtype, buffer.strides)
         elif _fills_output(term) and term.base not in claimed:
             outputs[builder.own_buffer(term.base, term.base.order, ())] = None
-        elif not (_is_lendable(term) and term.base.attrs in lent):
+        elif line not in borrowing:
             term = builder.own_buffer(term, natural_order(term), outputs)
             outputs[term] = None
         results.append(term)
@@ -53,21 +53,25 @@ def _fills_output(term: Term) -> bool:
     return computed and base.strides == dense(base.shape, base.order) and term.is_rearrangement
 
 
-def _is_lendable(term: Term) -> bool:
-    return term.base.kind is INPUT and min(term.strides, default=0) >= 0
+def _may_borrow(program: Program, line: int, term: Term) -> bool:
+    """Whether it is a view of an input. A clone of a small part is not: it may be all that the caller keeps."""
+    while program.lines[line][0].is_view:
+        line = program.lines[line][2]
+    is_excerpt = program.lines[line][0] is IDENTITY and 2 * term.size < term.base.size
+    return term.base.kind is INPUT and min(term.strides, default=0) >= 0 and not is_excerpt
 
 
-def _lent_inputs(request: Request, wanted: Sequence[Term], terms: Sequence[Term], layouts: Sequence[Any]) -> set[int]:
-    """The inputs in which their views among the results may stay. They keep no more memory alive than copies would."""
+def _borrowing(request: Request, lines: Sequence[int], terms: Sequence[Term], layouts: Sequence[Any]) -> set[int]:
+    """The lines whose results may stay in an input. Together they keep no more memory alive than copies would."""
+    views = {line: terms[line] for line in lines if _may_borrow(request.program, line, terms[line])}
     overwritten = {terms[each.input].attrs for each in request.replacements}
-    wanted_of, sizes = Counter[int](), {}
-    for term in filter(_is_lendable, dict.fromkeys(wanted)):
-        wanted_of[term.base.attrs] += term.size
-        sizes[term.base.attrs] = term.base.size
+    wanted = Counter[int]()
+    for term in set(views.values()):
+        wanted[term.base.attrs] += term.size
     return {
-        number
-        for number, size in sizes.items()
-        if wanted_of[number] >= size
+        line
+        for line, term in views.items()
+        if wanted[number := term.base.attrs] >= term.base.size
         and number >= request.steady
         and number not in overwritten
         and PART not in layouts[number]

@@ -19,10 +19,10 @@ from rushlight.core.preparation import Prepared, prepared
 from rushlight.core.tape import Step, Taped
 from rushlight.core.tensor import Tensor, wrap
 from rushlight.core.trace import Announced, Trace, announcements
-from rushlight.graph.elementwise import IDENTITY
 from rushlight.graph.moves import Moves
 from rushlight.graph.node import DATA, PLACEHOLDER, Node
 from rushlight.graph.program import Program, linearise
+from rushlight.graph.views import RESHAPE
 
 if TYPE_CHECKING:
     from rushlight.backends.cpu.executable import Bound, Executable
@@ -138,7 +138,7 @@ class Replay:
             *[node for _, node, _, _ in recording.grads if node is not None],
         ]
         values += [new for _, old, new in recording.indirect if new is not old]
-        roots = [IDENTITY(node) for node in (*values, *trace.writes.values(), *trace.checks)]
+        roots = [RESHAPE(node, attrs=node.shape) for node in (*values, *trace.writes.values(), *trace.checks)]
         stand_ins = [
             *trace.inputs.values(),
             *[node for node, _, _ in trace.lives],
