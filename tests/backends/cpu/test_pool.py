@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import rushlight
+from rushlight.backends.cpu import executable
 from rushlight.backends.cpu.threads import default_threads
 from tests.backends.cpu.probes import run_script
 from tests.backends.cpu.tour import convolutions, reductions
@@ -69,6 +70,16 @@ def test_calls_from_several_threads_while_the_pool_is_resized():
 
     with threads(2), ThreadPoolExecutor(4) as callers:
         list(callers.map(caller, [1, 2, 3, 4]))
+
+
+def test_a_plan_keeps_to_the_threads_that_its_scratch_space_was_made_for(monkeypatch):
+    address = executable._arena.address
+    # As another thread might, just after the space has been measured.
+    monkeypatch.setattr(executable._arena, "address", lambda size: rushlight.set_num_threads(5) or address(size))
+    x = rushlight.tensor(np.ones((301, 299), np.float32))  # a new plan, whose first runs are timed
+    with threads(2):
+        np.testing.assert_array_equal((x @ x.t()).numpy(), 299)
+        assert (rushlight.get_num_threads(), workers()) == (5, 1)
 
 
 def test_idle_workers_use_no_processor_time_and_wake_again():

@@ -14,7 +14,7 @@ from rushlight.backends.cpu import runner
 from rushlight.backends.cpu.encoding import encode
 from rushlight.backends.cpu.loops import FAILED, FINISHED, FIRST_VALUE
 from rushlight.backends.cpu.memory import Block, Buffer
-from rushlight.backends.cpu.pool import current, pool
+from rushlight.backends.cpu.pool import Pool, current, pool
 from rushlight.backends.cpu.solo import SoloChoice
 from rushlight.backends.cpu.target import Target
 from rushlight.backends.cpu.threads import setting
@@ -150,32 +150,31 @@ class Executable:
             arena = table[ARENA] = _arena.address(size)
             table[SCRATCH] = arena + self.arena_bytes
         if profiled is not None:
-            self._run_profiled(table)
+            self._run_profiled(threads, table)
         elif choice is None:
             threads.run(threads.cells, self.words, table)
         elif choice.left > 0:
             choice.left -= 1
             threads.run(threads.alone if choice.alone else threads.cells, self.words, table)
         else:
-            choice.try_out(partial(self._run_either_way, table))
+            choice.try_out(partial(self._run_either_way, threads, table))
         if errors[FAILED]:
             failure, dtype = self.checks[errors[FAILED] - 1]
             value = errors[FIRST_VALUE + errors[FAILED] - 1]
             shown = struct.unpack("d", struct.pack("q", value))[0] if dtype.is_floating_point else value
             raise failure.error(failure.message.replace("{}", str(shown)))
 
-    def _run_either_way(self, table: Table, alone: bool) -> None:
-        threads = pool()
+    def _run_either_way(self, threads: Pool, table: Table, alone: bool) -> None:
         threads.run(threads.alone if alone else threads.cells, self.words, table)
 
-    def _run_profiled(self, table: Table) -> None:
+    def _run_profiled(self, threads: Pool, table: Table) -> None:
         assert profiled is not None
         if self not in profiled:
             self.seconds = 0.0
             for cell in (cell for _, cells in self.rows for cell in cells):
                 self.words[cell] = 0
         profiled[self] = profiled.get(self, 0) + 1
-        threads, start = pool(), time.perf_counter()
+        start = time.perf_counter()
         threads.cells[runner.PROFILE] = 1
         try:
             threads.run(threads.cells, self.words, table)
