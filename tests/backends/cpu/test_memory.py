@@ -84,6 +84,19 @@ def test_freed_blocks_of_ever_new_sizes_are_not_hoarded():
         memory._heap.release_spare()
 
 
+def test_a_block_that_is_freed_while_the_spare_ones_are_released_leaves_the_count():
+    before, blocks = held_bytes(), [Block(MIB, reusable=False)]
+
+    class Collecting(list):
+        def __len__(self):
+            blocks.clear()  # as the collector or another thread might
+            return 0
+
+    memory._heap.spare[-1] = Collecting()
+    memory._heap.release_spare()
+    assert held_bytes() == before
+
+
 def test_working_memory_shrinks_after_one_large_plan():
     executable._arena.address(256 * MIB)
     x, before = rushlight.tensor([1.0]), held_bytes()

@@ -42,7 +42,8 @@ class _Heap:
 
     def release_spare(self) -> None:
         spare, self.spare, self.spare_bytes = self.spare, type(self.spare)(list), 0
-        self.taken_bytes -= sum([size * len(owners) for size, owners in list(spare.items())])
+        freed = sum([size * len(owners) for size, owners in list(spare.items())])
+        self.taken_bytes -= freed  # read only now: meanwhile the collector or another thread may have freed a block
 
 
 _heap = _Heap()
@@ -57,7 +58,7 @@ def check_fits(size: int) -> None:
             raise MemoryError(
                 f"Cannot allocate {size / 2**30:,.1f} GiB: this machine has {capacity() / 2**30:,.1f} GiB, "
                 f"and tensors already hold {_heap.taken_bytes / 2**30:,.1f} GiB."
-            )
+            ) from None
 
 
 class Buffer:
