@@ -12,6 +12,9 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, wraps
 from typing import Any, TypeGuard, TypeVar, cast
 
+import numpy as np
+
+from rushlight.core.fused import fused
 from rushlight.core.tensor import Tensor
 from rushlight.graph.node import Shape, ShapeError, checked_shape
 
@@ -55,6 +58,28 @@ def operation(function: F) -> F:
     parameters = inspect.signature(function).parameters.values()
     if not any(each.name in NUMPY_NAMES.values() or each.kind is each.VAR_KEYWORD for each in parameters):
         _BARE[call] = function
+    return cast(F, call)
+
+
+def plain_setting(setting: Any) -> Any:
+    """With tensors and arrays as Python's numbers. A fused function would see a tensor's shape, but not its value."""
+    if setting is None or type(setting) is int:
+        return setting
+    if isinstance(setting, LISTS):
+        return tuple(map(plain_setting, setting))
+    return setting.tolist() if isinstance(setting, (Tensor, np.ndarray)) else setting
+
+
+def fused_with_settings(function: F) -> F:
+    """`fused`, for a function of one tensor whose other arguments are settings."""
+    recorded, role = fused(function), f"The input of {function.__name__}()"
+
+    @wraps(function)
+    def call(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        for name, setting in kwargs.items():
+            kwargs[name] = plain_setting(setting)
+        return recorded(expect_tensor(input, role), *map(plain_setting, args), **kwargs)
+
     return cast(F, call)
 
 

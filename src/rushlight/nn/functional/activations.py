@@ -8,7 +8,13 @@ from typing import Any
 
 from rushlight import core
 from rushlight.core import Tensor, where
-from rushlight.core.functions.arguments import axis_of, check_floating, check_same_type, expect_tensor
+from rushlight.core.functions.arguments import (
+    axis_of,
+    check_floating,
+    check_same_type,
+    expect_tensor,
+    fused_with_settings,
+)
 from rushlight.core.functions.inplace import in_place
 from rushlight.core.fused import fused
 from rushlight.graph.dtypes import DType
@@ -41,9 +47,8 @@ def _by_channel(slopes: Tensor, x: Tensor) -> Tensor:
 
 
 @fused
-def _leaky_relu(x: Tensor, slope: float | Tensor) -> Tensor:
-    slope = _by_channel(slope, x) if isinstance(slope, Tensor) else slope
-    return where(x > 0, x, x * slope)
+def _leaky_relu(x: Tensor, slope: Any, is_by_channel: bool = False) -> Tensor:
+    return where(x > 0, x, x * (_by_channel(slope, x) if is_by_channel else slope))
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
@@ -53,7 +58,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """A leaky ReLU whose slopes are a tensor: one, or one for each channel of (N, C, ...)."""
-    return _leaky_relu(expect_tensor(input), expect_tensor(weight, "An operand of prelu()"))
+    return _leaky_relu(expect_tensor(input), expect_tensor(weight, "An operand of prelu()"), True)
 
 
 @fused
@@ -197,9 +202,10 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return _apply(_threshold, input, inplace, threshold, value)
 
 
-@fused
+@fused_with_settings
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """a σ(b), where a and b are the halves of x along `dim`."""
+    check_floating(input, "glu")
     if not input.dim() or input.shape[axis_of(dim, input.dim())] % 2:
         raise ShapeError(f"glu expects an even size in dimension {dim} but got shape {input._shape}.")
     values, gates = input.chunk(2, dim)
@@ -221,7 +227,7 @@ def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = 
     return core.log_softmax(input, _class_axis(input, dim), dtype)
 
 
-@fused
+@fused_with_settings
 def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """softmax(−x)"""
     return softmax(-input, dim, dtype=dtype)

@@ -6,7 +6,7 @@ from math import inf
 
 from rushlight.core import Tensor, arange, cat, where
 from rushlight.core.data import number, resolved, to_array, unwritten
-from rushlight.core.functions.arguments import check_rank, check_same_type, expect_tensor
+from rushlight.core.functions.arguments import check_rank, check_same_type, expect_tensor, plain_setting
 from rushlight.core.functions.promotion import Passed
 from rushlight.core.functions.spatial import pad
 from rushlight.core.fused import fused
@@ -95,6 +95,7 @@ def embedding_bag(
         per_sample_weights = pad(per_sample_weights, (0, indices.numel() - input.numel()))
     if max_norm is not None:
         limit_norms(weight, indices, max_norm, norm_type)
+    padding_idx = plain_setting(padding_idx)
     if offsets is None:
         return _of_rows(indices, weight, per_sample_weights, padding_idx, mode)
     check_rank(offsets, 1, "embedding_bag")
@@ -134,10 +135,8 @@ def _of_runs(
 ) -> Tensor:
     if not len(offsets):
         raise ShapeError("embedding_bag expects at least one offset.")
-    bags, numbers = (
-        len(offsets) - include_last_offset,
-        _bag_numbers(as_indices(offsets, "Offsets"), count, len(indices)),
-    )
+    bags = len(offsets) - include_last_offset
+    numbers = _bag_numbers(as_indices(offsets, "Offsets"), count, len(indices))
     vectors, padding = _vectors(indices, weight, factors), checked_padding_index(padding, len(weight))
     counted = numbers < bags if padding is None else (numbers < bags) & (indices != padding)
     slots = where(counted, numbers, bags)  # what does not count goes to a spare bag

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 
 from rushlight.core import Tensor, arange, no_grad, where, zeros
-from rushlight.core.functions.arguments import check_rank, expect_tensor
+from rushlight.core.functions.arguments import check_rank, expect_tensor, plain_setting
 from rushlight.core.fused import fused
 from rushlight.core.tensor import record
 from rushlight.graph.indexing import GATHER
@@ -69,7 +69,8 @@ def embedding(
     refuse_embedding_options(scale_grad_by_freq, sparse)
     if max_norm is not None:
         limit_norms(weight, input, max_norm, norm_type)
-    return _embedding(expect_tensor(input, "The indices of an embedding"), expect_tensor(weight), padding_idx)
+    indices = expect_tensor(input, "The indices of an embedding")
+    return _embedding(indices, expect_tensor(weight), plain_setting(padding_idx))
 
 
 @fused

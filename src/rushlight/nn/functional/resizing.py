@@ -12,7 +12,7 @@ import numpy as np
 from rushlight.backends.cpu.memory import check_fits
 from rushlight.core import Tensor, tensor
 from rushlight.core.data import from_array
-from rushlight.core.functions.arguments import check_floating, expect_tensor, resized
+from rushlight.core.functions.arguments import check_floating, expect_tensor, fused_with_settings, resized
 from rushlight.core.functions.spatial.convolution import convolve
 from rushlight.core.functions.spatial.padding import pad
 from rushlight.core.functions.spatial.pooling import adaptive_avg_pool
@@ -150,20 +150,16 @@ def upsample(
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
-@fused
-def _channel_shuffle(x: Tensor, groups: int) -> Tensor:
-    (count,) = per_axis("groups", groups, 1)
-    if x.dim() < 3 or x.shape[1] % count:
-        raise ShapeError(f"channel_shuffle expects (N, C, ...) where {count} divides C but got shape {x._shape}.")
-    return x.unflatten(1, (count, x.shape[1] // count)).transpose(1, 2).flatten(1, 2).clone()
-
-
+@fused_with_settings
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     """Interleave `groups` runs of the channels of (N, C, ...), so that a grouped convolution next reads from each."""
-    return _channel_shuffle(expect_tensor(input), groups)
+    (count,) = per_axis("groups", groups, 1)
+    if input.dim() < 3 or input.shape[1] % count:
+        raise ShapeError(f"channel_shuffle expects (N, C, ...) where {count} divides C but got shape {input._shape}.")
+    return input.unflatten(1, (count, input.shape[1] // count)).transpose(1, 2).flatten(1, 2).clone()
 
 
-@fused
+@fused_with_settings
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """(..., C r², H, W) → (..., C, H r, W r)."""
     (factor,) = per_axis("upscale_factor", upscale_factor, 1)
@@ -174,7 +170,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     return blocks.reshape(*lead, channels // factor**2, height * factor, width * factor).clone()
 
 
-@fused
+@fused_with_settings
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """(..., C, H r, W r) → (..., C r², H, W)."""
     (factor,) = per_axis("downscale_factor", downscale_factor, 1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from rushlight.core import Tensor, as_tensor, cat, is_grad_enabled, promote_types, stack
 from rushlight.core.data import to_array, unwritten
-from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.functions.arguments import expect_tensor, plain_setting
 from rushlight.core.fused import fused
 from rushlight.core.tensor import wrap
 from rushlight.core.trace import is_tracing, require
@@ -116,7 +116,8 @@ def pad_packed_sequence(
     if not isinstance(sequence, PackedSequence):
         raise TypeError(f"pad_packed_sequence takes a PackedSequence, not {type(sequence).__name__}.")
     rows, lengths, _, order = sequence._held
-    rows, lengths = _unpacked(rows, lengths, order, _steps_to_keep(sequence, total_length), padding_value)
+    steps = _steps_to_keep(sequence, plain_setting(total_length))
+    rows, lengths = _unpacked(rows, lengths, order, steps, padding_value)
     return rows.transpose(0, 1) if batch_first else rows, lengths
 
 

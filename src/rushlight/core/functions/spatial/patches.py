@@ -5,11 +5,10 @@ from __future__ import annotations
 from math import prod
 
 from rushlight.backends.cpu.memory import check_fits
-from rushlight.core.functions.arguments import expect_tensor
+from rushlight.core.functions.arguments import fused_with_settings
 from rushlight.core.functions.spatial.padding import trim
 from rushlight.core.functions.spatial.pooling import Sliding
 from rushlight.core.functions.spatial.sizes import Sizes, check_layout, per_axis, reaches, window_counts
-from rushlight.core.fused import fused
 from rushlight.core.tensor import Tensor, from_value, taped
 from rushlight.graph.node import Shape, ShapeError, V, checked_shape
 from rushlight.graph.views import FOLD, PERMUTE, Windows, reshape
@@ -32,10 +31,9 @@ def _swap_taps(x: V) -> V:
     return PERMUTE(x, attrs=(*range(lead), lead + 2, lead + 3, lead, lead + 1))
 
 
-@fused
+@fused_with_settings
 def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
     """(N, C, H, W) → (N, C × taps, patches)."""
-    expect_tensor(input)
     shape = input._shape
     check_layout("unfold", shape, 2)
     plan, counts = _patches("unfold", shape, kernel_size, dilation, padding, stride)
@@ -43,12 +41,11 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     return from_value(reshape(_swap_taps(plan.cut(taped(input), 0)), columns))
 
 
-@fused
+@fused_with_settings
 def fold(
     input: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:
     """(N, C × taps, patches) → (N, C, *output_size). Patches that overlap are added."""
-    expect_tensor(input)
     shape, space, taps = input._shape, per_axis("output_size", output_size, 2), per_axis("kernel_size", kernel_size, 2)
     if len(shape) not in (2, 3) or shape[-2] % prod(taps):
         raise ShapeError(f"fold expects (batch, channels × {prod(taps)}, patches) but got shape {shape}.")

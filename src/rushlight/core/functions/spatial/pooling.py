@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.backends.cpu.memory import check_fits
-from rushlight.core.functions.arguments import check_floating, expect_tensor
+from rushlight.core.functions.arguments import check_floating, expect_tensor, plain_setting
 from rushlight.core.functions.spatial.padding import surround
 from rushlight.core.functions.spatial.sizes import (
     Margins,
@@ -156,7 +156,7 @@ def avg_pool(
 ) -> Tensor:
     window = hashable(kernel_size), hashable(stride), hashable(padding), 1
     plan = _sliding("avg_pool", axes, expect_tensor(x)._shape, *window, ceil_mode)
-    return _avg_pool(x, axes, plan, count_include_pad, divisor_override)
+    return _avg_pool(x, axes, plan, count_include_pad, plain_setting(divisor_override))
 
 
 def adaptive_max_pool(axes: int, x: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
