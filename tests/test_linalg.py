@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -32,6 +34,18 @@ def test_large_systems_that_need_pivots_with_two_derivatives(dtype):
         slope.square().sum().backward()
         results.append([x, inverse, slope, a.grad, b.grad])
     assert_close(*results)
+
+
+def test_a_matrix_that_a_batch_shares_is_factored_once():
+    results = []
+    with mock.patch.object(rushlight.linalg, "_call_lapack", wraps=rushlight.linalg._call_lapack) as lapack:
+        for library in rushlight, torch:
+            rng = np.random.default_rng(2)
+            a = library.tensor(rng.normal(size=(2, 1, 64, 64)) / 64 + np.eye(64), requires_grad=True)
+            x = library.linalg.solve(a, library.tensor(rng.normal(size=(3, 1, 4, 64, 2))))
+            results.append([x, *library.autograd.grad(x.sin().sum(), a)])
+    assert_close(*results)
+    assert [call.args[0] for call in lapack.call_args_list].count("getrf") == 2
 
 
 @pytest.mark.parametrize(("shape", "message"), [((2, 2), "singular"), ((2, 70, 70), "singular"), ((2, 3), "square")])

@@ -89,9 +89,10 @@ class _Factors:
         self.matrices = A._array()
         large = np.ndindex(A._shape[:-2]) if A._shape[-1] >= FACTORED_FROM else ()
         # LAPACK reads column by column, so it is handed the transposes.
-        self.factors = {at: _call_lapack("getrf", self.matrices[at].T) for at in large}
+        self.factors = [_call_lapack("getrf", self.matrices[at].T) for at in large]
 
     def solve(self, B: Tensor, transposed: bool) -> Tensor:
+        """`B` has the whole batch, to which the matrices broadcast."""
         columns = B._array()
         singular = RuntimeError(f"The matrix of shape {self.matrices.shape} is singular, so it has no inverse.")
         if not self.factors or not columns.size:
@@ -100,7 +101,9 @@ class _Factors:
             except np.linalg.LinAlgError:
                 raise singular from None
         solution = unwritten(B._shape, B.dtype)
-        for at, (factors, pivots, zero_pivot) in self.factors.items():
+        numbers = np.arange(len(self.factors)).reshape(self.matrices.shape[:-2])
+        for at, number in np.ndenumerate(np.broadcast_to(numbers, B._shape[:-2])):
+            factors, pivots, zero_pivot = self.factors[number]
             if zero_pivot:
                 raise singular
             found, _ = _call_lapack("getrs", factors, pivots, columns[at], not transposed)
@@ -148,8 +151,7 @@ def solve(A: Tensor, B: Tensor) -> Tensor:
     if min(A.ndim, columns.ndim) < 2 or not A._shape[-2] == A._shape[-1] == columns._shape[-2]:
         raise ShapeError(f"A system needs square matrices with as many rows as B, but got {A._shape} and {B._shape}.")
     batch = broadcast(A._shape[:-2], columns._shape[:-2])
-    matrices = A.expand(*batch, -1, -1)
-    solution = _Solve.apply(matrices, columns.expand(*batch, -1, -1), _Factors(matrices), False)
+    solution = _Solve.apply(A.expand(*batch, -1, -1), columns.expand(*batch, -1, -1), _Factors(A), False)
     return solution.squeeze(-1) if is_vector else solution
 
 
