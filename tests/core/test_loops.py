@@ -84,7 +84,7 @@ def test_evaluating_with_gradients_on_and_no_read_does_not_pile_up():
     x, y = rushlight.randn(200, 3), rushlight.randint(2, (200,))
     for inputs, targets in DataLoader(TensorDataset(x, y), batch_size=4):
         correct += (model(inputs).argmax(1) == targets).sum()
-        assert len(context.pending) < 40
+        assert len(context.backlog.pending) < 40
     assert correct == (model(x).argmax(1) == y).sum()
 
 

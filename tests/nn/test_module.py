@@ -149,7 +149,7 @@ def test_a_model_is_freed_without_the_cycle_collector():
 def test_evaluation_leaves_no_work_pending():
     with rushlight.no_grad():
         results = [nn.Sequential(nn.Tanh(), nn.ReLU())(rushlight.ones(3))]
-    assert results and not context.pending
+    assert results and not context.backlog.pending
 
 
 def test_loading_copies_converts_and_keeps_the_parameters():

@@ -91,7 +91,7 @@ def _store_operands(term: Term) -> None:
         for position, (arg, piece) in enumerate(zip(term.args, term.attrs)):
             if transposes(term, arg, piece):
                 arg.base.stored = True
-            elif piece.scatter == term.innermost is not None and arg.size >= TRANSPOSE_FROM:
+            elif piece.scatter is not None and piece.scatter == term.innermost and arg.size >= TRANSPOSE_FROM:
                 # Such a scatter takes one element at a time. What it is given is better computed in vectors,
                 # unless that is a mere check and the scatter cannot be cut into chunks that stay in the cache.
                 for operand in term.args[position : position + 2]:

@@ -29,6 +29,12 @@ class _Entry:
         self.misses = 0
         self.keeps_arguments = False  # whether a call was seen to write to none of them
 
+    def puts_off_tracing(self) -> bool:
+        """What keeps missing is traced only at powers of two. Its first calls may only have set something up."""
+        waits = self.misses & (self.misses - 1) != 0
+        self.misses += waits
+        return waits
+
 
 class Compiled:
     """A function, with the traces made of it."""
@@ -60,7 +66,8 @@ class Compiled:
             entry = self._entries.get(key)
         except TypeError:  # an array, or another argument that could change unseen
             return self._function(*args, **kwargs)
-        if context.pending or context.checks:
+        backlog = context.backlog
+        if backlog.pending or backlog.checks:
             settle()
         if entry is not None:
             with engine.lock:
@@ -70,9 +77,7 @@ class Compiled:
                         if replay.serves(tensors):
                             return replay.run(tensors)
                         return self._function(*args, **kwargs)
-            # What keeps missing is traced ever more rarely. Its first calls may only have set something up.
-            if entry.misses > 0 and entry.misses & (entry.misses - 1):
-                entry.misses += 1
+            if entry.puts_off_tracing():
                 return self._function(*args, **kwargs)
         return self._miss(key, tensors, args, kwargs)
 
@@ -90,16 +95,15 @@ class Compiled:
                     del self._entries[next(iter(self._entries))]
                 entry = self._entries[key] = _Entry()
                 if any(tensor._edge is not None for tensor in tensors):
-                    entry.misses = -1  # a replay would keep those alive, and most are never passed again
+                    entry = None  # not yet: a replay would keep those alive, and most are never passed again
+        if entry is None:
+            return plain()
         if not entry.keeps_arguments and len({tensor._storage for tensor in tensors}) < len(tensors):
             # A trace takes its arguments to be apart, which holds for those that share memory only if none is written.
             nodes = [tensor._storage.node for tensor in tensors]
             result = plain()
             entry.keeps_arguments = all(tensor._storage.node is node for tensor, node in zip(tensors, nodes))
             return result
-        if entry.misses < 0:
-            entry.misses = 0
-            return plain()
         self.traces += 1
         call = TracedCall(self._function, (args, kwargs), trees.flatten((args, kwargs), []), tensors)
         entry.misses += 1

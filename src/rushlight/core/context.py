@@ -20,15 +20,27 @@ if TYPE_CHECKING:
 Journal = list[tuple["ref[Storage]", Node, bool]]
 
 
+class Backlog:
+    """The work that a thread has put off since its last evaluation."""
+
+    __slots__ = ("backwards", "checks", "imported_bytes", "journal", "pending")
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.pending: list[ref[Storage]] = []  # storages that were given a pending node
+        self.journal: Journal = []
+        self.checks: list[Node] = []  # conditions that must hold before anything is committed
+        self.imported_bytes = 0  # data brought in, which pending nodes may keep alive
+        self.backwards = 0  # backward passes
+
+
 class Context(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.trace: Trace | None = None
-        self.pending: list[ref[Storage]] = []  # storages that were given a pending node
-        self.journal: Journal = []
-        self.checks: list[Node] = []  # conditions that must hold before anything is committed
-        self.imported_bytes = 0  # data brought in since the last evaluation, which pending nodes may keep alive
-        self.backwards = 0  # backward passes since the last evaluation
+        self.backlog = Backlog()
         self.in_transaction = 0
         self.observer: Observer | None = None  # sees each new tensor, and runs each step of a backward pass
 

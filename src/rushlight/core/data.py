@@ -29,14 +29,14 @@ def in_memory(layout: tuple[Any, ...], buffer: Buffer) -> Node:
 
 def from_array(array: np.ndarray, dtype: DType) -> Node:
     """A copy of `array`, converted to `dtype`."""
-    context.imported_bytes += array.nbytes
+    context.backlog.imported_bytes += array.nbytes
     return in_memory((array.shape, dtype, dense(array.shape)), copy_of(array, dtype))
 
 
 def unwritten(shape: Shape, dtype: DType) -> Node:
     """Row-major memory, which the caller fills before anything reads it."""
     block = Block(prod(shape) * dtype.itemsize)
-    context.imported_bytes += block.size
+    context.backlog.imported_bytes += block.size
     return DATA.make(shape, dtype, dense(shape), data=block)
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import threading
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
-from rushlight.core.context import Journal, context, forbid_tracing
+from rushlight.core.context import Backlog, Journal, context, forbid_tracing
 from rushlight.core.data import resolved, to_array
 from rushlight.core.pending import compute
 from rushlight.graph.node import CONSTANT, DATA, Node
@@ -43,8 +42,9 @@ def computed(node: Node) -> Node:
     if node.op.is_view:  # of what a tensor holds, most likely, and then it needs no copy
         settle()
         node = resolved(node)
-    if node.op is not DATA or context.pending or context.checks:
-        settle(node)
+    backlog = context.backlog
+    if node.op is not DATA or backlog.pending or backlog.checks:
+        _evaluate(backlog, [node], None)
     return node
 
 
@@ -58,34 +58,37 @@ def detached_values(node: Node) -> np.ndarray:
     return to_array(node if node.op is DATA else computed(node)).copy()
 
 
-def settle(*wanted: Node, undo_from: int | None = None) -> None:
+def settle(undo_from: int | None = None) -> None:
     """Compute every pending value that a live tensor holds.
 
     If that fails, each write that cannot be computed is undone, and so is the journal from `undo_from` on.
     """
-    if context.trace is not None:
-        return
-    pending, checks, journal = context.pending, context.checks, context.journal
-    roots = [*wanted, *checks]
-    for weak in pending:
+    if context.trace is None:
+        _evaluate(context.backlog, [], undo_from)
+
+
+def _evaluate(backlog: Backlog, roots: list[Node], undo_from: int | None) -> None:
+    roots += backlog.checks
+    for weak in backlog.pending:
         if (storage := weak()) is not None:
             roots.append(storage.node)
-    if roots or pending:
+    if roots:
+        journal = backlog.journal
         with engine.lock:
             try:
                 compute(roots, journal)
             except Exception:
-                _forget(pending, checks, journal)
+                backlog.clear()
                 if undo_from is not None:
                     _undo(journal, undo_from)
                 _undo_failing(journal, with_statistics=undo_from is not None)
                 raise
-    _forget(pending, checks, journal)
+    backlog.clear()
 
 
 def settle_if_large(most: int = MAX_PENDING) -> None:
-    large = len(context.pending) > most or context.imported_bytes > MAX_IMPORTED_BYTES
-    if large and not context.in_transaction:
+    backlog = context.backlog
+    if (len(backlog.pending) > most or backlog.imported_bytes > MAX_IMPORTED_BYTES) and not context.in_transaction:
         settle()
 
 
@@ -98,7 +101,7 @@ class transaction:
         if context.trace is not None:
             context.trace.transacted = True
         settle_if_large()
-        self.journal = context.journal
+        self.journal = context.backlog.journal
         self.start = len(self.journal)
         context.in_transaction += 1
 
@@ -107,15 +110,7 @@ class transaction:
         if error is not None:
             _undo(self.journal, self.start)
         elif not depth:
-            settle(undo_from=self.start if self.journal is context.journal else 0)
-
-
-def _forget(pending: list[Any], checks: list[Node], journal: Journal) -> None:
-    pending.clear()
-    checks.clear()
-    if journal:
-        context.journal = []  # a transaction tells by this that its first writes were computed
-    context.imported_bytes = context.backwards = 0
+            settle(undo_from=self.start if self.journal is context.backlog.journal else 0)
 
 
 def _undo(journal: Journal, start: int) -> None:

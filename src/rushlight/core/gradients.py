@@ -89,8 +89,8 @@ def backward(
         context.grad_enabled = enabled
     if context.trace is None:
         # A loop that never reads or steps an optimizer still gets plans of a repeating, bounded size.
-        context.backwards += 1
-        if context.backwards > 1 and not context.in_transaction:
+        context.backlog.backwards += 1
+        if context.backlog.backwards > 1 and not context.in_transaction:
             settle()
 
 

@@ -29,9 +29,9 @@ class Storage:
         if trace is not None:
             trace.write(self, node)
             return
-        weak = ref(self)
-        context.journal.append((weak, self.node, statistic))
-        context.pending.append(weak)
+        weak, backlog = ref(self), context.backlog
+        backlog.journal.append((weak, self.node, statistic))
+        backlog.pending.append(weak)
         self.node = node
 
     def is_private(self) -> bool:

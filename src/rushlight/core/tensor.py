@@ -167,7 +167,7 @@ class Tensor(Methods):
             node = write_through(self._storage.read(), view.moves, node)
         self._storage.write(node)
         # A running total marks the same place in each turn of a loop, so cutting there gives plans that repeat.
-        if len(context.pending) > (MAX_PENDING if self._shape else TOTAL_PENDING):
+        if len(context.backlog.pending) > (MAX_PENDING if self._shape else TOTAL_PENDING):
             settle_if_large(TOTAL_PENDING)
         return self
 
@@ -328,14 +328,14 @@ def wrap(node: Node, edge: Step | None = None) -> Tensor:
     storage = Storage()
     storage.node, storage.traced = node, False
     tensor = _assemble(storage, None, edge, node.shape, node.dtype)
-    trace, pending = context.trace, context.pending
+    trace, backlog = context.trace, context.backlog
     if trace is not None:
         trace.created.add(storage)
     elif node.op is not DATA:
-        pending.append(ref(storage))
+        backlog.pending.append(ref(storage))
     if context.observer is not None:
         context.observer.made(node, edge)
-    if pending and (len(pending) > MAX_PENDING or context.imported_bytes > MAX_IMPORTED_BYTES):
+    if len(backlog.pending) > MAX_PENDING or (backlog.imported_bytes > MAX_IMPORTED_BYTES and backlog.pending):
         settle_if_large()
     return tensor
 

@@ -189,4 +189,4 @@ def require(condition: Tensor, error: type[Exception], message: str, value: Tens
     """
     ok = condition._read()
     node = CHECK(ok, ok if value is None else value._read(), attrs=Failure(error, message))
-    (context.checks if context.trace is None else context.trace.checks).append(node)
+    (context.backlog.checks if context.trace is None else context.trace.checks).append(node)

@@ -145,8 +145,8 @@ class TracedCall:
         """The function's result. The trace's nodes become pending nodes like any other."""
         trace = self.trace
         self._bind_placeholders()
-        context.pending += [ref(storage) for storage in trace.created]
-        context.checks += trace.checks
+        context.backlog.pending += [ref(storage) for storage in trace.created]
+        context.backlog.checks += trace.checks
         results = [_revived(*value) for value in self.values]
         with transaction() if trace.transacted else nullcontext():
             for storage, node in trace.writes.items():

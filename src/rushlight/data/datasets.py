@@ -128,7 +128,7 @@ def examples_at(dataset: Any, indices: Sequence[Any]) -> Any:
 def settled(items: Iterable[T_co]) -> Iterator[T_co]:
     """Compute each example alone. Their random branches and crops would give every batch a plan of its own."""
     for item in items:
-        if context.pending:
+        if context.backlog.pending:
             settle()
         yield item
 

@@ -186,7 +186,7 @@ def _one_at_a_time(batches: Iterator[Any]) -> Iterator[Any]:
     """A loop that reads no value would otherwise put many batches in each plan, and never in the same way."""
     for batch in batches:
         yield batch
-        if len(context.pending) > _FEW:
+        if len(context.backlog.pending) > _FEW:
             settle()
 
 

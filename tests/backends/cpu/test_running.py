@@ -43,6 +43,10 @@ def test_an_infinity_reaches_only_what_follows_it(dim):
         assert_close(*[getattr(x, name)(dim) for x in pair(values)])
 
 
+def test_large_factors_after_a_zero_give_zero():
+    assert rushlight.tensor(np.array([0, 1, 1e200, 1e200] * 5)).cumprod(0).tolist() == [0] * 20
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int64"])
 def test_integers_wrap_round(dtype):
     values = np.random.default_rng(0).integers(1, 100, (21, 37)).astype(dtype)

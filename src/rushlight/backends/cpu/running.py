@@ -96,7 +96,9 @@ class _Form(NamedTuple):
         axis, ones = self.way.axis, (1,) * len(strides)
         running = Axis(space[axis], tuple(each[axis] for each in strides))
         axes = collapse((*space[:axis], 1, *space[axis + 1 :]), strides)
-        inner = next((each for each in (running, *axes) if each.strides == ones and each.extent > FEW), None)
+        # A few factors in float64 can overflow by themselves, where their product with all before them does not.
+        candidates = axes if self.op.multiplies and self.dtype is float64 else (running, *axes)
+        inner = next((each for each in candidates if each.strides == ones and each.extent > FEW), None)
         columns = [] if inner is None or inner is running else [inner]
         passed: list[int] = []
         ordered = *[each for each in axes if each is not inner], running, *columns
