@@ -9,6 +9,7 @@ import numpy as np
 
 from rushlight.core import from_numpy, stack
 from rushlight.core.data import alias, to_array, unwritten
+from rushlight.core.functions.joining import MANY
 from rushlight.core.tensor import Tensor, wrap
 from rushlight.core.trace import is_tracing
 from rushlight.data.arguments import as_array
@@ -62,6 +63,8 @@ def _stacked(batch: Sequence[Any]) -> Tensor:
     if not are_tensors:
         return _from_numpy(np.array(list(map(as_array, batch))))
     dtype = batch[0].dtype
+    if len(batch) >= MANY and all(item._view is None and item._storage.node.op is DATA for item in batch):
+        return stack(list(batch))  # which copies so many at once
     if is_tracing() or any(item._tape() is not None or item.dtype is not dtype for item in batch):
         return stack(list(batch))
     node = unwritten((len(batch), *batch[0]._shape), dtype)  # a copy needs no kernel for each batch size
