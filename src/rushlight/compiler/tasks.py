@@ -91,11 +91,14 @@ def _vector_axes(kernel: Kernel) -> set[int]:
     return {axis for access, each in inner if each is not None for axis, step in access.indexing[each][1] if step == 1}
 
 
+def _scatters(kernel: Kernel) -> bool:
+    return any(write.free_axis is not None for write in kernel.writes)
+
+
 def _split_along(kernel: Kernel, axis: int, lanes: int) -> Split:
     if axis not in _vector_axes(kernel):
         return Split(axis)
-    scatters = any(write.free_axis is not None for write in kernel.writes)
-    return Split(axis, SCATTERED_RUN if scatters else 1, lanes)
+    return Split(axis, SCATTERED_RUN if _scatters(kernel) else 1, lanes)
 
 
 def _inherit(kernel: Kernel, accesses: Sequence[Access], cuts: dict[Term, int], lanes: int) -> Split | None:
@@ -141,6 +144,8 @@ def _choose_splits(kernels: Sequence[Kernel], lanes: int) -> None:
         if kernel.form is None and kernel.staged:
             kernel.split = _inherit(kernel, kernel.writes, wanted, lanes)
         _note_cuts(kernel, list(kernel.reads), wanted)
+        if _scatters(kernel) and (split := default_split(kernel, lanes)):  # what it scatters into follows it
+            wanted.setdefault(kernel.writes[0].buffer, split.axis)
     given: dict[Term, int] = {}
     for kernel in kernels:
         if kernel.form is None and kernel.split is None and kernel.writes:
