@@ -69,6 +69,18 @@ def test_a_write_spares_what_only_a_pending_result_of_a_call_needs():
     assert weight.grad.tolist() == [3, 6]
 
 
+def test_a_write_spares_what_only_a_pending_gradient_of_a_stack_needs():
+    x, weight = rushlight.tensor([[1.0, 2.0], [3.0, 4.0]]), rushlight.ones(2, requires_grad=True)
+    rows = [rushlight.tensor([0.0, 0.0], requires_grad=True) for _ in range(2)]
+    first, second = rushlight.autograd.grad(rushlight.stack(rows), rows, x * 2)
+    product = second * weight
+    product.data = rushlight.zeros(2)  # so that the tape alone holds the second gradient
+    del second
+    assert x.add_(first).tolist() == [[3, 6], [5, 8]]
+    product.sum().backward()
+    assert weight.grad.tolist() == [6, 8]
+
+
 def test_changing_an_array_does_not_reach_pending_work():
     array = np.ones(5, "float32")
     doubled = rushlight.from_numpy(array) * 2

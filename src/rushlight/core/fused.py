@@ -45,7 +45,6 @@ class Traced:
         results: list[tuple[Node, Step | None]] = []
         for output in self.outputs:
             position = len(results)
-            # A tuple for each: evaluation finds a result that is still wanted by counting references to the call.
             results.append((applied(PICK, (call,), position), step and output.edge and Port(step, position)))
         return results
 

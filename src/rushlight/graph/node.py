@@ -131,7 +131,7 @@ class Node(Value):
         self.data = data
 
     def apply(self, op: Op, args: Sequence[Node], attrs: Any) -> Node:
-        return applied(op, args, attrs)
+        return applied(op, [*args], attrs)
 
     def lift(self, node: Node) -> Node:
         return node
@@ -141,7 +141,10 @@ class Node(Value):
 
 
 def applied(op: Op, args: Sequence[Node], attrs: Any) -> Node:
-    """A pending node. Most are made here, in half the time that calling the class takes."""
+    """A pending node. Most are made here, in half the time that calling the class takes.
+
+    No other node may have the same `args` object: evaluation counts on one reference for each use of an argument.
+    """
     node = _blank(Node)
     node.op, node.args, node.attrs, node.data = op, args, attrs, None
     node.shape, node.dtype = op.infer(args, attrs)
