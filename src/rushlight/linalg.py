@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from rushlight.backends.cpu import get_num_threads
 from rushlight.core import Tensor, eye, from_numpy, matmul
+from rushlight.core.blas import blas_threads
 from rushlight.core.data import to_array, unwritten
-from rushlight.core.evaluation import engine
 from rushlight.core.function import Function
 from rushlight.core.functions.arguments import Dims, check_floating, check_same_type, integers, listed_axes, operation
 from rushlight.core.functions.statistics import vector_norm
@@ -62,21 +61,12 @@ def norm(
     return matrix_norm(A, ord, dims, keepdim, dtype=dtype)
 
 
-@cache
-def _lapack() -> tuple[Any, Any]:
-    """SciPy's routines, and the control of their threads. Both are slow to load."""
-    from scipy.linalg import get_lapack_funcs
-    from threadpoolctl import ThreadpoolController
-
-    return get_lapack_funcs, ThreadpoolController()
-
-
 def _call_lapack(name: str, matrix: np.ndarray, *args: Any) -> Any:
     """Its threads spin long after a call, on the cores that kernels need, so only a large matrix gets several."""
-    find, controller = _lapack()
-    threads = min(get_num_threads(), 1 + len(matrix) // ROWS_FOR_A_THREAD)
-    with engine.lock, controller.limit(limits=threads, user_api="blas"):  # the limit holds for the whole process
-        return find(name, (matrix,))(matrix, *args)
+    from scipy.linalg import get_lapack_funcs  # slow to load
+
+    with blas_threads(min(get_num_threads(), 1 + len(matrix) // ROWS_FOR_A_THREAD)):
+        return get_lapack_funcs(name, (matrix,))(matrix, *args)
 
 
 class _Factors:

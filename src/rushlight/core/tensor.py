@@ -375,7 +375,7 @@ def taped(tensor: Tensor) -> Taped:
 
 def value_of(tensor: Tensor) -> Any:
     """The same, or a bare node where there is nothing to record."""
-    edge = tensor._tape() if tensor._edge is not None or tensor._view is not None or context.trace is not None else None
+    edge = tensor._tape()
     return Taped(tensor._read(), edge) if edge is not None and context.grad_enabled else tensor._read()
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from rushlight.core.blas import blas_threads
 from rushlight.diagnose.bars import MOST_BARS, draw_bars
-from rushlight.diagnose.blas import one_blas_thread
 from rushlight.diagnose.descriptors import Feature, category, column_features, input_features, ranks, varying
 from rushlight.diagnose.measurement import Measurement, Table, cell
 from rushlight.diagnose.rows import Rows, equal_codes, joined, paired, rows_of
@@ -142,7 +142,7 @@ def _holm(found: list[FeatureShift], tests: int) -> list[FeatureShift]:
     return [each._replace(p_value=min(float(p), 1.0)) for each, p in zip(ordered, np.maximum.accumulate(scaled))]
 
 
-@one_blas_thread()
+@blas_threads(1)
 def _told_apart(features: list[Feature], count: int, twins: np.ndarray) -> tuple[float, float]:
     """The AUC of a quadratic classifier that is fitted to one half and scored on the other, and its p-value."""
     from scipy.special import ndtr

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rushlight.core import Tensor
+from rushlight.core.blas import blas_threads
 from rushlight.core.scan import scan
 from rushlight.core.tape import Taped
 from rushlight.data.arguments import whole_number
-from rushlight.diagnose.blas import one_blas_thread
 from rushlight.diagnose.data import mapped, tensors_in
 from rushlight.diagnose.measurement import Measurement, Table
 from rushlight.diagnose.paths import downstream
@@ -130,7 +130,7 @@ def _linear(node: Node, args: Sequence[Taped], value: Taped) -> Taped:
     return detached(value) if node.op is SIGMOID else value
 
 
-@one_blas_thread()
+@blas_threads(1)
 def _spectral_radius(graph: Graph, loops: Sequence[Loop], rows: Sequence[int]) -> float:
     """At the last step. Stacked layers give a block triangle, whose eigenvalues are those of its blocks."""
     linear = StepJacobians(graph, loops, rows, _linear)
@@ -139,7 +139,7 @@ def _spectral_radius(graph: Graph, loops: Sequence[Loop], rows: Sequence[int]) -
     return float(max(np.abs(np.linalg.eigvals(matrix[a:b, a:b])).max() for a, b in blocks))
 
 
-@one_blas_thread()
+@blas_threads(1)
 def log10_spectrum(jacobians: StepJacobians, max_lag: int | None, largest_only: bool) -> np.ndarray:
     """(lags, values), from lag 0."""
     method = log_largest_singular_value if largest_only else log_singular_values

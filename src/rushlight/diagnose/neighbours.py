@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rushlight.core.blas import blas_threads
 from rushlight.data.equality import codes
-from rushlight.diagnose.blas import one_blas_thread
 from rushlight.diagnose.rows import holds_words, stacked, typical_shape, unpadded
 
 Pair = tuple[int, int, float]  # a row of the other set, its twin among the reference, and how far apart they are
@@ -79,7 +79,7 @@ def _in_pieces(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[start : start + _AT_ONCE] for start in range(0, len(rows), _AT_ONCE)]
 
 
-@one_blas_thread()
+@blas_threads(1)
 def near_vectors(vectors: Vectors, among: np.ndarray, rows: np.ndarray) -> list[Pair]:
     """Those of `rows` whose nearest example is far nearer than their 16th nearest, and than chance would put it.
 

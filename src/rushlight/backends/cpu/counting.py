@@ -38,7 +38,7 @@ def runs_loop(k: Function, values: Pointer, count: Value, firsts: Value, found: 
             starts = block.differs((values + (first - 1)).load(BLOCK))
             (target + kept.value).store(block)
             each = starts.fold(Value.__and__)
-            kept.value, is_mixed.value = kept.value + each.cast(dtypes.int64) * BLOCK, starts.fold(Value.__or__) & ~each
+            kept.value, is_mixed.value = kept.value + each.cast(dtypes.int64) * BLOCK, starts.any() & ~each
         with k.when(is_mixed.value), k.loop(end, start=first) as at:
             target[kept.value] = values[at]  # the next overwrites it, unless it starts a run
             kept.value = kept.value + values[at].differs(values[at - 1]).cast(dtypes.int64)

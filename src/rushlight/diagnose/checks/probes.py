@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rushlight.diagnose.blas import one_blas_thread
+from rushlight.core.blas import blas_threads
 
 MOST_ROWS = 2048
 MOST_CELLS = 1024  # of one input; more are read at intervals
@@ -94,7 +94,7 @@ def _ridge(known: np.ndarray, answers: np.ndarray, asked: np.ndarray) -> np.ndar
     return (asked - centre) @ np.linalg.solve(gram, known.T @ answers)
 
 
-@one_blas_thread()
+@blas_threads(1)
 def _predictions(known: np.ndarray, answers: np.ndarray, asked: np.ndarray) -> list[np.ndarray]:
     """From a linear model, the same on random ReLU features, and nearest neighbours. `answers` have mean zero."""
     centre, spread = known.mean(0, np.float64), known.std(0, np.float64)

@@ -1,4 +1,4 @@
-"""NumPy's and SciPy's linear algebra on one thread, which is all that a measurement's small matrices can use."""
+"""How many threads NumPy's and SciPy's linear algebra may take."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ def _controller() -> Any:
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
+def blas_threads(count: int) -> Iterator[None]:
     """BLAS's threads wait for one another by spinning, so a factorisation crawls once any other work holds a core.
 
     The limit is the whole process's, hence the lock. The block must not wait for a loader's workers.
     """
-    with engine.lock, _controller().limit(limits=1, user_api="blas"):
+    with engine.lock, _controller().limit(limits=count, user_api="blas"):
         yield
